@@ -6,6 +6,7 @@ use crate::simd::prefetch;
 
 const LINE: usize = 64;
 
+#[inline(always)]
 pub(crate) fn fetch(addresses: Range<usize>) {
     addresses.step_by(LINE).for_each(|line| prefetch(std::ptr::without_provenance(line)));
 }

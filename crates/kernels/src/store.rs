@@ -25,7 +25,7 @@ pub trait Store {
     /// at its end, and among its last span's drafts; to keep another point, end a span there and fork.
     fn resumes_anywhere(&self) -> bool;
 
-    /// Sets the budget. Called once, before any state exists.
+    /// Sets the budget: before any state exists, and perhaps again between steps, to no less than the bytes in use.
     fn set_budget(&mut self, bytes: usize);
 
     /// The bytes in use. Memory that states share counts once.

@@ -45,7 +45,11 @@ impl Context<'_> {
     }
 
     pub unsafe fn attend(&self, device: &Device) {
-        let grid = self.grid(device, self.plan.tasks.len());
+        let mut grid = self.grid(device, self.plan.tasks.len());
+        if self.plan.has_only_short_spans() {
+            // No page is read many times, so take a segment's heads together: they lie side by side in its blocks.
+            grid.parts = grid.items;
+        }
         unsafe { device.run(grid.tasks(), move |index| self.attend_task(grid, index)) };
         if self.plan.slots > self.plan.tokens.len() {
             let (tasks, place) = self.by_rows(device);

@@ -121,6 +121,10 @@ impl Plan {
         self.group_pieces();
     }
 
+    pub fn has_only_short_spans(&self) -> bool {
+        self.pieces.len() == self.queries.len()
+    }
+
     /// Returns the token's row.
     fn add_token(&mut self, table: usize, position: usize, slots: usize) -> usize {
         let (block, sees) = (self.blocks[table + position / BLOCK], self.sight.from(position));

@@ -7,10 +7,13 @@ use russet_kernels::NormSpec;
 
 use super::context::Context;
 use super::page::{MAX_DIM, quantize_direction};
+use crate::fetch::fetch;
 use crate::pages::Aligned;
 use crate::rows::normalise_row;
 use crate::simd::{Kernel, Simd};
 use crate::store::BLOCK;
+
+const ROWS_AHEAD: usize = 3;
 
 /// One key head, its value and its queries, for some rows.
 pub(super) struct Prepare<'a> {
@@ -32,6 +35,16 @@ fn position_head<S: Simd>(head: &[f32], norm: Option<&NormSpec>, rotation: &[f32
     }
 }
 
+/// Rows lie too far apart for the hardware to fetch the next one.
+#[inline(always)]
+fn fetch_heads(context: &Context<'_>, kv_head: usize, row: usize) {
+    let key = context.spec.heads + kv_head;
+    for head in [key, key + context.spec.kv_heads].into_iter().chain(context.layout.query_heads(kv_head)) {
+        let values = context.input_head(row, head).as_ptr_range();
+        fetch(values.start.addr()..values.end.addr());
+    }
+}
+
 impl Kernel for Prepare<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(self) {
@@ -41,7 +54,11 @@ impl Kernel for Prepare<'_> {
         let turned = context.rotations.len() / context.plan.tokens.len();
         let (mut padded, mut codes) = (Aligned([0.0; MAX_DIM]), Aligned([0; MAX_DIM]));
         let (padded, codes) = (&mut padded.0[..layout.dim], &mut codes.0);
-        for row in rows {
+        rows.clone().take(ROWS_AHEAD).for_each(|row| fetch_heads(context, kv_head, row));
+        for row in rows.clone() {
+            if row + ROWS_AHEAD < rows.end {
+                fetch_heads(context, kv_head, row + ROWS_AHEAD);
+            }
             let (rotation, token) = (&context.rotations[row * turned..][..turned], &context.plan.tokens[row]);
             let (page, position) = (layout.page(token.block, kv_head), token.position % BLOCK);
             position_head::<S>(context.input_head(row, spec.heads + kv_head), key_norm, rotation, padded);

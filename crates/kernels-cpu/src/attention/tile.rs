@@ -148,13 +148,14 @@ unsafe fn attend<S: Simd, const T: usize>(
             (queries[t], weight_rows[t]) = (heads[t].query, weights.add(t * BLOCK).cast());
         }
         let (first, most) = (positions.start, positions.len());
-        for position in (0..2 * BLOCK).step_by(16) {
-            prefetch(next.key_scales().wrapping_add(position).cast());
-        }
 
         let (matrix, steps) = (page.keys().cast_const(), page.dim / 2);
         Product { rows: queries, matrix, steps, width: BLOCK, ahead, to: scores, stride: BLOCK }
             .run::<S>(most.next_multiple_of(DIM_STEP));
+        // Between the next keys and values, as they lie: the hardware follows one ascending stream best.
+        for position in (0..2 * BLOCK).step_by(16) {
+            prefetch(next.key_scales().wrapping_add(position).cast());
+        }
 
         // Each value's exponent joins its score, so that the integer weights carry the values' scales.
         let mut levels = [S::splat(0.0); T];

@@ -186,11 +186,7 @@ impl<'a> Operand<'a> {
                     OperandKind::Int8By64 => quantize::<S, 64>(values.as_ptr(), records, token),
                     OperandKind::Bf16 => {
                         for (record, values) in values.as_chunks::<32>().0.iter().enumerate() {
-                            let line = &mut *line.add(record * FLOAT_RECORD).cast::<[u16; 32]>();
-                            for (to, value) in line.iter_mut().zip(values) {
-                                let bits = value.to_bits();
-                                *to = (bits.wrapping_add(0x7FFF + ((bits >> 16) & 1)) >> 16) as u16;
-                            }
+                            line.add(record * FLOAT_RECORD).cast::<[u16; 32]>().write(to_bf16(values));
                         }
                     }
                     OperandKind::F32 => {
@@ -202,6 +198,17 @@ impl<'a> Operand<'a> {
             }
         }
     }
+}
+
+/// Rounds to nearest even. It vectorises only because the result is a value, which cannot overlap the input.
+#[inline(always)]
+fn to_bf16(values: &[f32; 32]) -> [u16; 32] {
+    let mut rounded = [0; 32];
+    for (to, value) in rounded.iter_mut().zip(values) {
+        let bits = value.to_bits();
+        *to = (bits.wrapping_add(0x7FFF + ((bits >> 16) & 1)) >> 16) as u16;
+    }
+    rounded
 }
 
 #[inline(always)]
