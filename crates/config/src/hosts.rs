@@ -1,4 +1,4 @@
-//! Lists of hosts.
+//! Lists of hosts and of origins.
 
 use std::fmt;
 use std::net::Ipv6Addr;
@@ -18,7 +18,7 @@ impl<'de> Visitor<'de> for ListVisitor {
     type Value = Vec<String>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("a list of hosts")
+        formatter.write_str("a list")
     }
 
     fn visit_str<E>(self, text: &str) -> Result<Vec<String>, E> {
@@ -40,4 +40,12 @@ pub(crate) fn is_host(entry: &str) -> bool {
             !label.is_empty() && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         }),
     }
+}
+
+/// Whether `entry` is a scheme and a host. A browser's address bar adds a slash to them.
+pub(crate) fn is_origin(entry: &str) -> bool {
+    let is_scheme = |text: &str| {
+        !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte))
+    };
+    entry.split_once("://").is_some_and(|(scheme, host)| is_scheme(scheme) && is_host(host.trim_end_matches('/')))
 }

@@ -1,6 +1,7 @@
 //! Stacking sources of settings, and remembering where each key came from.
 
 use std::ffi::OsStr;
+use std::fmt;
 use std::path::Path;
 
 use clap::ArgMatches;
@@ -13,10 +14,19 @@ use figment::{Figment, Metadata, Profile, Provider};
 use crate::{Error, Options, Settings};
 
 const VARIABLE_PREFIX: &str = "RUSSET_";
+/// The key whose value no message may show.
+const SECRET: &str = "api_key";
 
 /// Sources of settings over the defaults. A later source overrides an earlier one, key by key.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Layers(Figment);
+
+/// Leaves out the values, since the API key may be among them.
+impl fmt::Debug for Layers {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_list().entries(self.0.metadata().map(|source| &source.name)).finish()
+    }
+}
 
 impl Layers {
     /// The defaults alone.
@@ -28,7 +38,12 @@ impl Layers {
     pub fn file(mut self, path: &Path) -> Result<Self, Error> {
         let unreadable = |reason: String| Error::File { path: path.into(), reason };
         let text = std::fs::read_to_string(path).map_err(|error| unreadable(error.to_string()))?;
-        let table: Dict = Toml::from_str(&text).map_err(|error| unreadable(error.to_string().trim_end().into()))?;
+        let table: Dict = Toml::from_str(&text).map_err(|error| {
+            // The parser's own report quotes the line, which may hold the API key.
+            let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
+            let line = before.split(|&byte| byte == b'\n').count();
+            unreadable(format!("line {line} is not TOML: {}", error.message().replace('\n', "; ")))
+        })?;
         for (spelling, value) in &table {
             let key = spelling.replace('-', "_");
             if key != *spelling && table.contains_key(&key) {
@@ -39,12 +54,15 @@ impl Layers {
         Ok(self)
     }
 
-    /// Adds the `RUSSET_*` ones among `variables`, usually [`std::env::vars_os`]. An empty one counts as unset.
+    /// Adds the `RUSSET_*` ones among `variables`, usually [`std::env::vars_os`].
+    ///
+    /// An empty one counts as unset, except the API key's: a secret that went missing must not open the server.
     pub fn environment<S: AsRef<OsStr>>(mut self, variables: impl IntoIterator<Item = (S, S)>) -> Self {
         for (name, value) in variables {
             let (name, value) = (name.as_ref().to_string_lossy(), value.as_ref().to_string_lossy());
-            if let Some(key) = name.strip_prefix(VARIABLE_PREFIX).filter(|_| !value.is_empty()) {
-                self = self.with(key.to_lowercase(), value.into_owned().into(), format!("from {name}"));
+            let key = name.strip_prefix(VARIABLE_PREFIX).map(str::to_lowercase);
+            if let Some(key) = key.filter(|key| !value.is_empty() || key == SECRET) {
+                self = self.with(key, value.into_owned().into(), format!("from {name}"));
             }
         }
         self
@@ -91,6 +109,7 @@ impl Layers {
             other => other.to_owned(),
         };
         let problem = match error.kind {
+            _ if key == SECRET => "must be one string, in quotes".into(),
             Kind::UnknownField(_, known) => format!("no such setting; expected {}", OneOf(known)),
             Kind::UnknownVariant(found, known) => format!("must be {}, not `{found}`", OneOf(known)),
             Kind::InvalidType(found, expected) | Kind::InvalidValue(found, expected) => {

@@ -16,15 +16,19 @@
 
 #![forbid(unsafe_code)]
 
+mod choices;
 mod hosts;
+mod key;
 mod layers;
 mod options;
 mod settings;
 
 use std::path::PathBuf;
 
+pub use choices::{Backend, Isa, LogFormat, LogLevel, ReasoningParser, Speculation, ToolCallParser};
+pub use key::ApiKey;
 pub use layers::Layers;
-pub use options::{Backend, Isa, LogFormat, LogLevel, Options, ReasoningParser, Speculation, ToolCallParser};
+pub use options::Options;
 pub use settings::Settings;
 
 /// Why settings could not be built.

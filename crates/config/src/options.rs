@@ -2,13 +2,16 @@
 
 use std::num::NonZeroUsize;
 
-use clap::{Arg, CommandFactory, Parser, ValueEnum};
+use clap::{Arg, CommandFactory, Parser};
 use serde::Deserialize;
+
+use crate::{ApiKey, Backend, Isa, LogFormat, LogLevel, ReasoningParser, Speculation, ToolCallParser};
 
 const MODEL: &str = "Model";
 const ENGINE: &str = "Engine";
 const SPECULATION: &str = "Speculation";
 const SERVING: &str = "Serving";
+const ACCESS: &str = "Access";
 const LOGS: &str = "Logs";
 
 /// Every setting, not yet validated. The field `max_num_seqs` is the TOML key `max_num_seqs`, the variable
@@ -85,6 +88,12 @@ pub struct Options {
     /// End a request with an error after this many seconds [default: never]
     #[arg(long, value_name = "SECONDS", help_heading = SERVING)]
     pub timeout: Option<f64>,
+    /// After SIGTERM or Ctrl-C, running requests have this many seconds to finish
+    #[arg(long, value_name = "SECONDS", default_value_t = 25.0, help_heading = SERVING)]
+    pub shutdown_timeout: f64,
+    /// Close a connection that takes this many seconds to send a request's headers; 0 is never
+    #[arg(long, value_name = "SECONDS", default_value_t = 75.0, help_heading = SERVING)]
+    pub idle_timeout: f64,
     /// Hosts from which image URLs are fetched, as HOST or HOST:PORT, separated by commas [default: none]
     #[arg(long, value_name = "HOSTS", value_delimiter = ',', help_heading = SERVING)]
     #[serde(deserialize_with = "crate::hosts::list")]
@@ -98,6 +107,15 @@ pub struct Options {
     /// Always on; accepted so that command lines written for other servers work
     #[arg(long, default_value_t = true, help_heading = SERVING)]
     pub continuous_batching: bool,
+
+    /// The key that clients must send. Other users can see flags, so prefer RUSSET_API_KEY [default: none]
+    #[arg(long, value_name = "KEY", help_heading = ACCESS)]
+    pub api_key: Option<ApiKey>,
+    /// Web pages that may use the server, as SCHEME://HOST or SCHEME://HOST:PORT separated by commas, or * for all.
+    /// The server answers to those hosts' names too [default: its own page]
+    #[arg(long, value_name = "ORIGINS", value_delimiter = ',', help_heading = ACCESS)]
+    #[serde(deserialize_with = "crate::hosts::list")]
+    pub allowed_origins: Vec<String>,
 
     /// How log lines are written to standard error
     #[arg(long, value_name = "FORMAT", default_value = "text", help_heading = LOGS)]
@@ -121,120 +139,6 @@ impl Options {
 
     /// Those of [`flags`](Self::flags) that take effect in a program that runs a model but serves no clients.
     pub fn engine_flags() -> Vec<Arg> {
-        Self::flags().into_iter().filter(|flag| flag.get_help_heading() != Some(SERVING)).collect()
+        Self::flags().into_iter().filter(|flag| !matches!(flag.get_help_heading(), Some(SERVING | ACCESS))).collect()
     }
-}
-
-/// What runs the model.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Backend {
-    /// MLX on Apple Silicon, the CPU elsewhere
-    Auto,
-    /// Russet's own CPU kernels
-    Cpu,
-    /// Apple's MLX
-    Mlx,
-}
-
-impl Backend {
-    /// Whether this choice means MLX on the platform that the program was built for.
-    pub fn is_mlx(self) -> bool {
-        match self {
-            Self::Auto => cfg!(all(target_os = "macos", target_arch = "aarch64")),
-            Self::Cpu => false,
-            Self::Mlx => true,
-        }
-    }
-}
-
-/// The instruction set of the CPU backend.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Isa {
-    /// The best that the processor has
-    Auto,
-    /// AVX-512 with VNNI and BF16
-    Avx512,
-    /// AVX2
-    Avx2,
-    /// Arm NEON with dot products
-    Neon,
-    /// Plain Rust, for any processor
-    Portable,
-}
-
-/// Whether tokens are guessed ahead.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Speculation {
-    /// Prompt lookup, and the model's MTP head or the draft model, as deep as pays
-    Auto,
-    /// One token a step
-    Off,
-}
-
-/// The format of tool calls. The aliases are other servers' names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[value(rename_all = "snake_case")]
-pub enum ToolCallParser {
-    /// The one that the chat template writes
-    Auto,
-    /// Refuse tools
-    None,
-    /// JSON in tags, as Qwen2.5 and Qwen3 write
-    Hermes,
-    /// XML, as Qwen3.5 writes
-    #[serde(alias = "qwen3_coder")]
-    #[value(alias = "qwen3_coder")]
-    Qwen3Xml,
-    /// Bare JSON, as Llama 3 writes
-    Llama3Json,
-    /// Any generation of Mistral's
-    Mistral,
-    /// GPT-OSS's
-    #[serde(alias = "openai")]
-    #[value(alias = "openai")]
-    Harmony,
-}
-
-/// The format of reasoning. The aliases are other servers' names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum ReasoningParser {
-    /// The one that the chat template writes
-    Auto,
-    /// Leave reasoning in the answer
-    None,
-    /// Tags before the answer, as Qwen3 and Qwen3.5 write
-    #[serde(alias = "qwen3", alias = "deepseek_r1")]
-    #[value(alias = "qwen3", alias = "deepseek_r1")]
-    Think,
-    /// GPT-OSS's
-    #[serde(alias = "openai_gptoss")]
-    #[value(alias = "openai_gptoss")]
-    Harmony,
-}
-
-/// How log lines are written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum LogFormat {
-    /// For people
-    Text,
-    /// One JSON object a line
-    Json,
-}
-
-/// How much is logged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[expect(missing_docs, reason = "the usual levels; comments here would be printed by --help")]
-pub enum LogLevel {
-    Error,
-    Warn,
-    Info,
-    Debug,
-    Trace,
 }

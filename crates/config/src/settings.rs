@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::time::Duration;
 
-use crate::{Error, Isa, Options, Speculation, hosts};
+use crate::{ApiKey, Error, Isa, Options, Speculation, hosts};
 
 /// Validated [`Options`], which it dereferences to.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -18,7 +18,7 @@ impl Settings {
     /// `origin` says where a key came from.
     pub(crate) fn validate(options: Options, origin: impl Fn(&str) -> String) -> Result<Self, Error> {
         let contradiction = || wrong_backend(&options, &origin).or_else(|| needs_speculation(&options, &origin));
-        match bad_value(&options).or_else(contradiction) {
+        match bad_value(&options).or_else(|| bad_access(&options)).or_else(contradiction) {
             Some((key, problem)) => Err(Error::Key { key: key.into(), origin: origin(key), problem }),
             None => Ok(Self(options)),
         }
@@ -32,6 +32,16 @@ impl Settings {
     /// How long a request may take.
     pub fn request_timeout(&self) -> Option<Duration> {
         self.timeout.map(Duration::from_secs_f64)
+    }
+
+    /// How long running requests may go on once the server is told to stop.
+    pub fn drain_time(&self) -> Duration {
+        Duration::from_secs_f64(self.shutdown_timeout)
+    }
+
+    /// How long a connection may take to send a request's headers.
+    pub fn idle_time(&self) -> Option<Duration> {
+        Some(Duration::from_secs_f64(self.idle_timeout)).filter(|time| !time.is_zero())
     }
 
     /// `cache_memory_mb` in bytes.
@@ -86,6 +96,10 @@ fn bad_value(options: &Options) -> Option<Problem> {
     if options.timeout.is_some_and(|seconds| !(seconds > 0.0 && seconds <= MAX_TIMEOUT_SECONDS)) {
         return Some(("timeout", "must be above 0 seconds and at most a year; leave it out for no limit".into()));
     }
+    let waits = [("shutdown_timeout", options.shutdown_timeout), ("idle_timeout", options.idle_timeout)];
+    if let Some((key, _)) = waits.iter().find(|(_, seconds)| !(0.0..=MAX_TIMEOUT_SECONDS).contains(seconds)) {
+        return Some((key, "must be from 0 seconds to a year".into()));
+    }
     if let Some(entry) = options.allowed_media_domains.iter().find(|entry| !hosts::is_host(entry)) {
         let problem = format!("must list hosts such as `example.com` or `example.com:8080`, not {entry:?}");
         return Some(("allowed_media_domains", format!("{problem}; there are no wildcards, schemes or paths")));
@@ -93,6 +107,19 @@ fn bad_value(options: &Options) -> Option<Problem> {
     (!options.continuous_batching).then(|| {
         ("continuous_batching", "cannot be turned off; set `max_num_seqs` to 1 to run one request at a time".into())
     })
+}
+
+fn bad_access(options: &Options) -> Option<Problem> {
+    let key = options.api_key.as_ref().map(ApiKey::expose);
+    if key.is_some_and(str::is_empty) {
+        return Some(("api_key", "must not be empty; leave it out to serve without a key".into()));
+    }
+    if key.is_some_and(|key| !key.bytes().all(|byte| (b' '..=b'~').contains(&byte))) {
+        return Some(("api_key", "must be one line of ASCII, since clients send it in a header".into()));
+    }
+    let entry = options.allowed_origins.iter().find(|entry| *entry != "*" && !hosts::is_origin(entry))?;
+    let problem = format!("must list origins such as `https://example.com` or `http://localhost:3000`, not {entry:?}");
+    Some(("allowed_origins", format!("{problem}; there are no paths, and `*` stands only alone, for every origin")))
 }
 
 /// With speculation off, its other settings would be ignored.

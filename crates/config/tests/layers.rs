@@ -118,6 +118,45 @@ fn media_hosts_are_a_list_in_every_layer() {
 }
 
 #[test]
+fn origins_have_a_scheme_and_no_path() {
+    let good = "*,https://A.test/,http://[::1]:3000,chrome-extension://abc";
+    assert_eq!(load("", &[("RUSSET_ALLOWED_ORIGINS", good)], "").unwrap().allowed_origins.join(","), good);
+    for entry in ["a.test", "localhost:3000", "null", "https://*.a.test", "https://a.test/app", "://a.test"] {
+        assert_names(load("", &[], &format!("--allowed-origins {entry}")), &["--allowed-origins", entry]);
+    }
+}
+
+#[test]
+fn a_key_that_is_empty_or_cannot_be_sent_is_refused_in_every_layer() {
+    assert_names(load("api_key = ' '", &[], ""), &["`api_key`", "russet.toml", "empty"]);
+    assert_names(load("api_key = 'good'", &[("RUSSET_API_KEY", "")], ""), &["RUSSET_API_KEY", "empty"]);
+    assert_names(load("", &[], "--api-key="), &["--api-key", "empty"]);
+    assert_names(load("", &[], "--api-key clé"), &["--api-key", "ASCII"]);
+    let settings = load("", &[("RUSSET_API_KEY", "007\r\n")], "").unwrap();
+    assert_eq!(settings.api_key.as_ref().unwrap().expose(), "007");
+}
+
+#[test]
+fn nothing_prints_the_key() {
+    let values = ["7731", "7731.5", "['7731']", "{ a = '7731' }", "sk-7731", "'7731", "'7731é'", "'7731' x"];
+    let others = ["apikey = '7731'", "api_key: 7731", "api_key = '7731'\napi_key = '7731'", "[a]\napi_key = '7731'"];
+    for file in values.map(|value| format!("api_key = {value}")).into_iter().chain(others.map(String::from)) {
+        let error = load(&file, &[], "").unwrap_err();
+        assert!(!format!("{error} {error:?}").contains("7731"), "{error}");
+    }
+    let layers = Layers::new().environment([("RUSSET_API_KEY", "7731")]);
+    assert!(!format!("{layers:?} {:?}", layers.build().unwrap()).contains("7731"));
+}
+
+#[test]
+fn waits_may_be_zero_but_not_negative() {
+    let settings = load("shutdown_timeout = 0\nidle_timeout = 0", &[], "").unwrap();
+    assert_eq!((settings.drain_time(), settings.idle_time()), (Duration::ZERO, None));
+    assert_names(load("shutdown_timeout = -1", &[], ""), &["`shutdown_timeout`", "from 0 seconds"]);
+    assert_names(load("idle_timeout = nan", &[], ""), &["`idle_timeout`", "from 0 seconds"]);
+}
+
+#[test]
 fn a_bad_file_is_named() {
     assert_names(load("port = 1\nhost = localhost", &[], ""), &["russet.toml", "line 2"]);
     assert_names(load("max-tokens = 1\nmax_tokens = 2", &[], ""), &["russet.toml", "`max-tokens`", "`max_tokens`"]);
@@ -129,5 +168,5 @@ fn engine_flags_leave_out_what_only_a_server_uses() {
     let flags = Options::engine_flags();
     let has = |key: &str| flags.iter().any(|flag| flag.get_id() == key);
     assert!(has("model") && has("threads") && has("max_num_seqs"));
-    assert!(!has("port") && !has("timeout") && !has("served_model_name") && !has("max_tokens"));
+    assert!(!has("port") && !has("timeout") && !has("served_model_name") && !has("max_tokens") && !has("api_key"));
 }
