@@ -10,7 +10,7 @@ use serde_json::Value;
 const LAYERS: &[&[&str]] = &[
     &["tests"],
     &["server"],
-    &["bench"],
+    &["bench", "access"],
     &["http", "grpc"],
     &["service"],
     &["chat", "engine", "grammar"],
@@ -98,6 +98,25 @@ fn standalone_crates_have_an_example_and_no_runtime() {
         let package = packages.iter().find(|package| package.name == *name).unwrap();
         assert!(!package.dependencies.iter().any(|dependency| dependency == "tokio"), "`{name}` depends on tokio");
         assert!(package.targets.iter().any(|(kind, _)| kind == "example"), "`{name}` has no example");
+    }
+}
+
+#[test]
+fn cargo_install_finds_one_binary() {
+    let has_binary = |package: &Package| package.targets.iter().any(|(kind, _)| kind == "bin");
+    let names: Vec<_> = packages().into_iter().filter(has_binary).map(|package| package.name).collect();
+    assert_eq!(names, ["server"], "make any other program an example");
+}
+
+#[test]
+fn every_crate_ships_the_readme_and_licences() {
+    for folder in fs::read_dir(root().join("crates")).unwrap().map(|entry| entry.unwrap().path()) {
+        let manifest = fs::read_to_string(folder.join("Cargo.toml")).unwrap();
+        assert!(manifest.contains("readme.workspace = true"), "{} names no readme", folder.display());
+        for licence in ["LICENSE-APACHE", "LICENSE-MIT"] {
+            let link = fs::read_link(folder.join(licence)).ok();
+            assert_eq!(link, Some(Path::new("../..").join(licence)), "link {licence} from {}", folder.display());
+        }
     }
 }
 

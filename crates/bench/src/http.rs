@@ -9,7 +9,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
-use ureq::{Agent, Body, http::Response};
+use ureq::http::{HeaderValue, Request, Response, header::AUTHORIZATION};
+use ureq::middleware::MiddlewareNext;
+use ureq::{Agent, Body, SendBody};
 
 use crate::client::{Client, Completion, LABELS, Reply, Stream, TIMEOUT};
 use crate::workload::{TOP_K, TOP_P};
@@ -24,8 +26,14 @@ pub struct HttpClient {
 
 impl HttpClient {
     /// Asks the server for its model's name, unless `fields` has one.
-    pub fn new(origin: &str, mut fields: Map<String, Value>) -> Result<Self> {
+    pub fn new(origin: &str, api_key: Option<&str>, mut fields: Map<String, Value>) -> Result<Self> {
         let config = russet_checkpoint::http_agent_config().http_status_as_error(false).timeout_global(Some(TIMEOUT));
+        let authorization = api_key.map(|key| HeaderValue::try_from(format!("Bearer {key}")));
+        let authorization = authorization.transpose().context("--api-key must be one line of ASCII")?;
+        let config = config.middleware(move |mut request: Request<SendBody>, next: MiddlewareNext| {
+            request.headers_mut().extend(authorization.clone().map(|value| (AUTHORIZATION, value)));
+            next.handle(request)
+        });
         // Each request has a connection of its own, straight to the server.
         let agent = config.proxy(None).max_idle_connections(0).build().new_agent();
         if !fields.contains_key("model") {
@@ -38,12 +46,23 @@ impl HttpClient {
         Ok(Self { agent, origin: origin.into(), fields })
     }
 
+    /// Posts a finished body, and leaves the whole reply unparsed.
+    pub fn exchange(&self, path: &str, request: &str) -> Result<Vec<u8>> {
+        let mut reply = Vec::new();
+        self.send(path, request)?.read_to_end(&mut reply).context("the reply broke off")?;
+        Ok(reply)
+    }
+
     fn post(&self, path: &str, mut request: Value) -> Result<impl BufRead + use<>> {
         for (name, value) in &self.fields {
             request[name] = value.clone();
         }
+        self.send(path, &request.to_string())
+    }
+
+    fn send(&self, path: &str, request: &str) -> Result<impl BufRead + use<>> {
         let url = format!("{}{path}", self.origin);
-        body(self.agent.post(&url).content_type("application/json").send(request.to_string()), &url)
+        body(self.agent.post(&url).content_type("application/json").send(request), &url)
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod client;
 mod edit;
+mod feature;
 mod grpc;
 mod http;
 mod in_process;
@@ -17,7 +18,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::value_parser;
-use russet_config::Settings;
+use russet_config::{ApiKey, Settings};
 use russet_service::{ImageSource, Service};
 use serde_json::{Map, Value, json};
 use tokio::task::spawn_blocking;
@@ -50,10 +51,10 @@ pub struct Options {
     ceilings: bool,
 
     /// Load the OpenAI-style server at this address, such as http://127.0.0.1:8000, and print JSON lines
-    #[arg(long, value_parser = origin, requires = "workload", help_heading = AGAINST_A_SERVER)]
+    #[arg(long, value_parser = origin, requires = "work", help_heading = AGAINST_A_SERVER)]
     url: Option<String>,
     /// The workloads to run, separated by commas
-    #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = AGAINST_A_SERVER)]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', group = "work", help_heading = AGAINST_A_SERVER)]
     workload: Vec<Name>,
     /// Concurrent clients [default: the workload's own]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1000))]
@@ -65,6 +66,12 @@ pub struct Options {
     /// Use Russet's gRPC service instead of HTTP
     #[arg(long, conflicts_with = "extra_body", help_heading = AGAINST_A_SERVER)]
     grpc: bool,
+    /// The server's API key [default: RUSSET_API_KEY]
+    #[arg(long, value_name = "KEY", help_heading = AGAINST_A_SERVER)]
+    api_key: Option<ApiKey>,
+
+    #[command(flatten)]
+    comparison: feature::Options,
 
     /// Chooses the prompts and samples; a server that has seen a seed has its prompts cached [default: random]
     #[arg(long, value_name = "N", help_heading = None)]
@@ -75,14 +82,20 @@ pub struct Options {
 pub async fn run(options: Options, settings: &Settings) -> Result<()> {
     let seed = options.seed.unwrap_or_else(|| fastrand::u64(..));
     let settings = settings.clone();
+    let with_key = |options: Options| Options { api_key: options.api_key.or(settings.api_key.clone()), ..options };
+    if let Some(feature) = options.comparison.feature {
+        let options = with_key(options);
+        return spawn_blocking(move || feature::run(feature, &options, &settings, seed)).await?;
+    }
     if let Some(origin) = options.url.clone() {
+        let options = with_key(options);
         return spawn_blocking(move || load_server(&origin, &options, seed)).await?;
     }
     // clap's `requires` would let these pass beside MODEL, because that conflicts with `--url`.
-    let Options { workload, clients, extra_body, grpc, .. } = &options;
+    let Options { workload, clients, extra_body, grpc, api_key, .. } = &options;
     ensure!(
-        workload.is_empty() && clients.is_none() && extra_body.is_none() && !grpc,
-        "--workload, --clients, --extra-body and --grpc load a running server; give its address with --url"
+        workload.is_empty() && clients.is_none() && extra_body.is_none() && !grpc && api_key.is_none(),
+        "--workload, --clients, --extra-body, --grpc and --api-key load a running server; give its address with --url"
     );
     if options.ceilings {
         return spawn_blocking(move || print_ceilings(&settings)).await?;
@@ -99,13 +112,14 @@ pub async fn run(options: Options, settings: &Settings) -> Result<()> {
 }
 
 fn load_server(origin: &str, options: &Options, seed: u64) -> Result<()> {
+    let api_key = options.api_key.as_ref().map(ApiKey::expose);
     for &name in &options.workload {
         let mut work = Workload::named(name);
         work.clients = options.clients.map_or(work.clients, usize::from);
         let report = if options.grpc {
-            load::run(&work, seed, || GrpcClient::new(origin))?
+            load::run(&work, seed, || GrpcClient::new(origin, api_key))?
         } else {
-            let client = HttpClient::new(origin, options.extra_body.clone().unwrap_or_default())?;
+            let client = HttpClient::new(origin, api_key, options.extra_body.clone().unwrap_or_default())?;
             load::run(&work, seed, || Ok(client.clone()))?
         };
         print(serde_json::to_string(&report)?)?;

@@ -1,12 +1,13 @@
-//! A call's deadline. tonic's own covers only the wait for a reply's headers, which would leave streams running.
+//! A call's deadline.
 
 use std::time::Duration;
 
-use tonic::{Request, Status};
+use axum::http::HeaderMap;
+use tonic::Status;
 
 /// The time that the client allows, from its `grpc-timeout` header.
-pub fn timeout<T>(request: &Request<T>) -> Result<Option<Duration>, Status> {
-    let Some(header) = request.metadata().get("grpc-timeout") else { return Ok(None) };
+pub fn timeout(headers: &HeaderMap) -> Result<Option<Duration>, Status> {
+    let Some(header) = headers.get("grpc-timeout") else { return Ok(None) };
     let malformed = || Status::invalid_argument("`grpc-timeout` must be up to eight digits and a unit, such as 30S");
     header.to_str().ok().and_then(parse).map(Some).ok_or_else(malformed)
 }

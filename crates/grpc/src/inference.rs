@@ -1,64 +1,76 @@
 //! The methods. A client that cancels or leaves drops its future or stream, which cancels the work.
 
+use axum::Router;
+use axum::extract::State;
+use axum::response::Response;
+use axum::routing::post;
 use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
 use russet_service::{Error, Field, Generation, Service};
-use tonic::{Request, Response, Status};
+use tonic::Status;
 
-use crate::response::status;
-use crate::{deadline, proto, request, response};
+use crate::call::Call;
+use crate::failure::{Failure, Result};
+use crate::{proto, reply, request, response};
 
-type Reply<T> = Result<Response<T>, Status>;
+pub const SERVICE_NAME: &str = "russet.v1.Inference";
 
-pub struct Inference(pub Service);
-
-impl Inference {
-    async fn admit(&self, call: Request<proto::GenerateRequest>) -> Result<Generation, Status> {
-        let timeout = deadline::timeout(&call)?;
-        let refusal = |error: Error| status(error.respelled(request::spell));
-        let request = request::generate(call.into_inner(), timeout).map_err(refusal)?;
-        self.0.generate(request).await.map_err(refusal)
-    }
+pub fn routes(service: Service) -> Router {
+    let methods = Router::new()
+        .route("/Generate", post(generate))
+        .route("/GenerateStream", post(generate_stream))
+        .route("/Score", post(score))
+        .route("/Tokenize", post(tokenize))
+        .route("/Detokenize", post(detokenize))
+        .route("/GetModelInfo", post(get_model_info))
+        .route("/{*other}", post(async || Failure(Status::unimplemented("there is no such method"))));
+    Router::new().nest(&format!("/{SERVICE_NAME}"), methods).with_state(service)
 }
 
-#[tonic::async_trait]
-impl proto::inference_server::Inference for Inference {
-    type GenerateStreamStream = BoxStream<'static, Result<proto::GenerateEvent, Status>>;
-
-    async fn generate(&self, call: Request<proto::GenerateRequest>) -> Reply<proto::GenerateResponse> {
-        if call.get_ref().params.as_ref().is_some_and(|params| params.return_progress) {
-            return Err(status(Error::invalid(Field::Other("return_progress"), "needs a stream; call GenerateStream")));
+async fn admit(service: &Service, call: Call<proto::GenerateRequest>, is_streamed: bool) -> Result<Generation> {
+    let (timeout, respell) = (call.timeout, |error: Error| error.respelled(request::spell));
+    let translate = move |message: proto::GenerateRequest| {
+        if !is_streamed && message.params.as_ref().is_some_and(|params| params.return_progress) {
+            return Err(Error::invalid(Field::Other("return_progress"), "needs a stream; call GenerateStream"));
         }
-        let completion = self.admit(call).await?.complete().await.map_err(status)?;
-        Ok(Response::new(response::completion(&self.0, completion)))
-    }
+        request::generate(message, timeout).map_err(respell)
+    };
+    let (request, _claim) = call.read(translate).await?;
+    Ok(service.generate(request).await.map_err(respell)?)
+}
 
-    async fn generate_stream(&self, call: Request<proto::GenerateRequest>) -> Reply<Self::GenerateStreamStream> {
-        let service = self.0.clone();
-        let message = move |event| response::event(&service, event);
-        Ok(Response::new(self.admit(call).await?.map(move |event| event.map(&message).map_err(status)).boxed()))
-    }
+async fn generate(State(service): State<Service>, call: Call<proto::GenerateRequest>) -> Result<Response> {
+    let completion = admit(&service, call, false).await?.complete().await?;
+    Ok(reply::one(response::numbers(&completion), move || response::completion(&service, completion)).await)
+}
 
-    async fn score(&self, call: Request<proto::ScoreRequest>) -> Reply<proto::ScoreResponse> {
-        let timeout = deadline::timeout(&call)?;
-        let request = request::score(call.into_inner(), timeout).map_err(status)?;
-        Ok(Response::new(response::scores(self.0.score(request).await.map_err(status)?)))
-    }
+async fn generate_stream(State(service): State<Service>, call: Call<proto::GenerateRequest>) -> Result<Response> {
+    let events = admit(&service, call, true).await?;
+    Ok(reply::many(events.map(move |event| Ok(response::event(&service, event?)))))
+}
 
-    async fn tokenize(&self, call: Request<proto::TokenizeRequest>) -> Reply<proto::TokenizeResponse> {
-        let proto::TokenizeRequest { prompt, add_special_tokens } = call.into_inner();
-        let prompt = request::prompt(Field::Prompt, prompt.unwrap_or_default()).map_err(status)?;
-        let tokens = self.0.tokenize(prompt, add_special_tokens).await.map_err(status)?;
-        Ok(Response::new(proto::TokenizeResponse { tokens }))
-    }
+async fn score(State(service): State<Service>, call: Call<proto::ScoreRequest>) -> Result<Response> {
+    let timeout = call.timeout;
+    let (request, _claim) = call.read(move |message| request::score(message, timeout)).await?;
+    let scores = service.score(request).await?;
+    Ok(reply::one(scores.scores.iter().map(Vec::len).sum(), || response::scores(scores)).await)
+}
 
-    async fn detokenize(&self, call: Request<proto::DetokenizeRequest>) -> Reply<proto::DetokenizeResponse> {
-        let proto::DetokenizeRequest { tokens, skip_special_tokens } = call.into_inner();
-        let text = self.0.detokenize(tokens, skip_special_tokens).await.map_err(status)?;
-        Ok(Response::new(proto::DetokenizeResponse { text }))
-    }
+async fn tokenize(State(service): State<Service>, call: Call<proto::TokenizeRequest>) -> Result<Response> {
+    let translate = |proto::TokenizeRequest { prompt, add_special_tokens }| {
+        Ok((request::prompt(Field::Prompt, prompt.unwrap_or_default())?, add_special_tokens))
+    };
+    let ((prompt, add_special_tokens), _claim) = call.read(translate).await?;
+    let tokens = service.tokenize(prompt, add_special_tokens).await?;
+    Ok(reply::one(tokens.len(), || proto::TokenizeResponse { tokens }).await)
+}
 
-    async fn get_model_info(&self, _: Request<proto::GetModelInfoRequest>) -> Reply<proto::ModelInfo> {
-        Ok(Response::new(response::model_info(self.0.info())))
-    }
+async fn detokenize(State(service): State<Service>, call: Call<proto::DetokenizeRequest>) -> Result<Response> {
+    let (message, _claim) = call.read(Ok).await?;
+    let text = service.detokenize(message.tokens, message.skip_special_tokens).await?;
+    Ok(reply::one(0, || proto::DetokenizeResponse { text }).await)
+}
+
+async fn get_model_info(State(service): State<Service>, call: Call<proto::GetModelInfoRequest>) -> Result<Response> {
+    call.read(Ok).await?;
+    Ok(reply::one(0, move || response::model_info(service.info())).await)
 }

@@ -14,23 +14,25 @@
 
 #![forbid(unsafe_code)]
 
+mod call;
+mod census;
 mod client;
 mod deadline;
+mod failure;
+mod health;
 mod inference;
+mod reply;
 mod request;
 mod response;
 
-use russet_service::{Service, limits};
-use tonic::server::NamedService;
+use russet_service::Service;
 use tonic::service::Routes;
-use tonic_health::ServingStatus;
+use tonic_health::pb::health_server::HealthServer;
 
-pub use client::{Client, connect};
-use inference::Inference;
-use proto::inference_server::InferenceServer;
+pub use client::{Client, Credentials, connect, connect_with_key};
 pub use tonic;
 
-/// The messages, and the generated client and server.
+/// The messages, and the generated client.
 #[allow(missing_docs, reason = "generated")]
 pub mod proto {
     tonic::include_proto!("russet.v1");
@@ -39,30 +41,23 @@ pub mod proto {
 const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
 
 /// The routes of the inference, health and reflection services. There is no fallback, so they merge with HTTP's.
-pub async fn router(service: Service) -> axum::Router {
-    let names = ["", InferenceServer::<Inference>::NAME];
-    let (reporter, health) = tonic_health::server::health_reporter();
-    for name in names {
-        reporter.set_service_status(name, ServingStatus::Serving).await;
-    }
-    let watched = service.clone();
-    tokio::spawn(async move {
-        watched.stopped().await;
-        for name in names {
-            reporter.set_service_status(name, ServingStatus::NotServing).await;
-        }
-    });
-
+pub fn router(service: Service) -> axum::Router {
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let limit = limits::request_bytes(service.info().takes_images());
-    Routes::new(InferenceServer::new(Inference(service)).max_decoding_message_size(limit))
-        .add_service(health)
+    Routes::from(inference::routes(service.clone()))
+        .add_service(HealthServer::new(health::Health(service)))
         .add_service(reflection().build_v1().expect("the descriptors were compiled with this crate"))
         .add_service(reflection().build_v1alpha().expect("the descriptors were compiled with this crate"))
         .into_axum_router()
-        .reset_fallback()
+}
+
+/// Runs `work`: on another thread if it is large, since all streams share this one.
+async fn offload_if<T: Send + 'static>(large: bool, work: impl FnOnce() -> T + Send + 'static) -> T {
+    if !large {
+        return work();
+    }
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }

@@ -24,6 +24,7 @@ pub fn score(request: proto::ScoreRequest, timeout: Option<Duration>) -> Result<
         item_first: request.item_first,
         apply_softmax: request.apply_softmax,
         temperature: request.temperature,
+        cache_salt: request.cache_salt,
         timeout,
     })
 }
@@ -150,6 +151,7 @@ fn params(params: proto::Params) -> Result<Params, Error> {
         tool_choice: tool_choice(params.tool_choice)?,
         parallel_tool_calls: params.parallel_tool_calls,
         thinking_budget: params.thinking_token_budget.map(i64::from),
+        cache_salt: params.cache_salt,
     })
 }
 

@@ -1,24 +1,19 @@
 //! The service's reports, as messages.
 
 use russet_service::{
-    Candidate, Completion, Error, ErrorKind, Event, EventKind, Finish, FinishReason, ModelInfo, Passage, Progress,
-    Scores, Service, Token, ToolCall, Usage, limits,
+    Candidate, Completion, Event, EventKind, Finish, FinishReason, ModelInfo, Passage, Progress, Scores, Service,
+    Token, ToolCall, Usage, limits,
 };
-use tonic::{Code, Status};
 
 use crate::proto;
 use crate::proto::finish::Matched;
 use crate::proto::generate_event::Kind;
 
-pub fn status(error: Error) -> Status {
-    let code = match error.kind() {
-        ErrorKind::Invalid | ErrorKind::TooLong => Code::InvalidArgument,
-        ErrorKind::Overloaded => Code::ResourceExhausted,
-        ErrorKind::Timeout => Code::DeadlineExceeded,
-        ErrorKind::Unavailable => Code::Unavailable,
-        ErrorKind::Internal => Code::Internal,
-    };
-    Status::new(code, error.to_string())
+/// The ids and logprobs in `completion`.
+pub fn numbers(completion: &Completion) -> usize {
+    let passages = completion.choices.iter().flat_map(|choice| choice.prompt.iter().chain([&choice.output]));
+    let logprobs = |token: &Token| token.logprobs.as_ref().map_or(0, |at| 1 + at.top.len() + at.requested.len());
+    passages.flat_map(|passage| &passage.tokens).map(|token| 1 + logprobs(token)).sum()
 }
 
 pub fn completion(service: &Service, completion: Completion) -> proto::GenerateResponse {

@@ -8,7 +8,7 @@ use russet_config::{Layers, Options, Settings};
 /// What to do with the settings.
 pub enum Action {
     Serve,
-    Bench(russet_bench::Options),
+    Bench(Box<russet_bench::Options>),
 }
 
 /// Reads the process's arguments and environment. Exits if the arguments ask for help or are malformed.
@@ -16,7 +16,7 @@ pub fn parse() -> Result<(Action, Settings), russet_config::Error> {
     match command().get_matches().subcommand() {
         Some(("bench", matches)) => {
             let options = russet_bench::Options::from_arg_matches(matches).unwrap_or_else(|error| error.exit());
-            Ok((Action::Bench(options), settings(&Options::engine_flags(), matches)?))
+            Ok((Action::Bench(Box::new(options)), settings(&Options::engine_flags(), matches)?))
         }
         Some((_, matches)) => Ok((Action::Serve, settings(&Options::flags(), matches)?)),
         None => unreachable!("a subcommand is required"),

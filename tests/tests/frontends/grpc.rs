@@ -6,7 +6,8 @@ use russet_config::Options;
 use russet_grpc::proto::generate_event::Kind;
 use russet_grpc::proto::*;
 use russet_grpc::tonic::transport::Channel;
-use russet_grpc::tonic::{Code, Request};
+use russet_grpc::tonic::{Code, Request, Status};
+use russet_service::limits;
 use russet_tests::models::TINY;
 use russet_tests::reference::Reference;
 use serde_json::json;
@@ -111,6 +112,82 @@ async fn refusals_name_the_field() {
     assert_eq!(server.service.counters().steps, 0);
 }
 
+#[tokio::test]
+async fn messages_that_would_decode_to_too_much_are_refused() {
+    let server = Server::tiny();
+    let mut client = server.grpc().await;
+    let plain = Params::default;
+    let parts = vec![Part::default(); limits::VALUES];
+    let crowded = Chat { messages: vec![Message { parts, ..Message::default() }], ..Chat::default() };
+    let kwargs = format!(r#"{{"a": [{}0]}}"#, "0,".repeat(limits::VALUES));
+    let nested = Some(params::Constraint::JsonSchema("[".repeat(limits::NESTING + 1)));
+    for (call, problem) in [
+        (request(crowded, plain()), "`prompts` takes the request past its limit"),
+        (request("a", Params { stop: vec![String::new(); limits::VALUES], ..plain() }), "`params` takes the request"),
+        (request(vec![0; 2 * limits::TOKENS + 1], plain()), "`prompts` has more token ids than the limit"),
+        (request(Chat { chat_template_kwargs: kwargs, ..chat("user", "a") }, plain()), "`chat_template_kwargs` takes"),
+        (request("a", Params { constraint: nested, ..plain() }), "`json_schema` nests"),
+    ] {
+        let status = client.generate(call).await.unwrap_err();
+        assert!(status.code() == Code::InvalidArgument && status.message().starts_with(problem), "{status}");
+    }
+    let oversized = request("a".repeat(limits::request_bytes(false)), plain());
+    assert_eq!(client.generate(oversized).await.unwrap_err().code(), Code::OutOfRange);
+}
+
+#[test]
+fn broken_messages_get_the_codes_that_grpc_prescribes() {
+    let server = Server::tiny();
+    let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
+    for (method, body, code) in [
+        ("Generate", &b""[..], Code::Internal),
+        ("Generate", b"\0\0\0\0\x02\x0a", Code::Internal),
+        ("Generate", b"\0\0\0\0\0\0\0\0\0\0", Code::Internal),
+        // A chat that reaches past the end of its prompt.
+        ("Generate", b"\0\0\0\0\x06\x0a\x02\x1a\x02\x0a\0", Code::Internal),
+        ("Generate", b"\x01\0\0\0\0", Code::Unimplemented),
+        ("Unknown", b"\0\0\0\0\0", Code::Unimplemented),
+        // Only a field from a later version, which is skipped.
+        ("Generate", b"\0\0\0\0\x02\x78\x01", Code::InvalidArgument),
+    ] {
+        let call = agent.post(server.url(&format!("/russet.v1.Inference/{method}"))).content_type("application/grpc");
+        let status = Status::from_header_map(call.send(body).unwrap().headers()).unwrap();
+        assert_eq!(status.code(), code, "{body:?}: {status}");
+    }
+}
+
+#[tokio::test]
+async fn a_full_queue_says_when_to_retry() {
+    let (max_num_seqs, max_queued_seqs) = (NonZeroUsize::MIN, NonZeroUsize::new(ENDLESS_CHOICES as usize).unwrap());
+    let server = Server::start(Options { max_num_seqs, max_queued_seqs, ..options(TINY) });
+    let mut client = server.grpc().await;
+    let _filling = client.generate_stream(endless()).await.unwrap();
+    let status = client.generate(endless()).await.unwrap_err();
+    let hint = |name| status.metadata().get(name).unwrap().to_str().unwrap().parse::<u64>().unwrap();
+    assert_eq!(status.code(), Code::ResourceExhausted);
+    assert!(hint("retry-after") >= 1 && hint("grpc-retry-pushback-ms") == 1000 * hint("retry-after"));
+}
+
+#[tokio::test]
+async fn only_calls_with_the_same_salt_share_a_prefix() {
+    let server = Server::tiny();
+    let mut client = server.grpc().await;
+    let (generated, scored) = (vec![7; 200], vec![8; 200]);
+    for (salt, hits) in [(None, false), (Some("a"), false), (Some("b"), false), (Some("a"), true)] {
+        let cache_salt = salt.map(String::from);
+        let params = Params { max_tokens: Some(1), cache_salt: cache_salt.clone(), ..Params::default() };
+        let generation = client.generate(request(generated.clone(), params)).await.unwrap().into_inner();
+        let (items, label_token_ids) = (vec![scored.clone().into()], vec![TokenIds { ids: vec![1] }]);
+        let call = ScoreRequest { items, label_token_ids, cache_salt, ..ScoreRequest::default() };
+        let scores = client.score(call).await.unwrap().into_inner();
+        assert_eq!(
+            [generation.usage, scores.usage].map(|usage| usage.unwrap().cached_tokens > 0),
+            [hits; 2],
+            "{salt:?}"
+        );
+    }
+}
+
 // The client needs a thread of its own to send its cancellation while the test waits.
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn cancelling_a_call_reaches_the_engine() {
@@ -155,6 +232,10 @@ async fn health_is_served() {
         let reply = client.check(HealthCheckRequest { service: service.into() }).await.unwrap();
         assert_eq!(reply.into_inner().status(), ServingStatus::Serving);
     }
+    let unknown = || HealthCheckRequest { service: "other".into() };
+    assert_eq!(client.check(unknown()).await.unwrap_err().code(), Code::NotFound);
+    let mut watch = client.watch(unknown()).await.unwrap().into_inner();
+    assert_eq!(watch.message().await.unwrap().unwrap().status(), ServingStatus::ServiceUnknown);
 }
 
 macro_rules! reflection_test {

@@ -1,5 +1,6 @@
 //! A server in this process, on a loopback port, and a plain HTTP client for it.
 
+use std::future::pending;
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
@@ -13,6 +14,7 @@ use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::oneshot;
 
+use russet_tests::faults::Faults;
 use russet_tests::models;
 
 /// A hang fails its test after this long.
@@ -67,13 +69,25 @@ impl Server {
     /// The same on a given runtime.
     pub fn start_on(runtime: Runtime, options: Options) -> Self {
         let service = Service::start(&Settings::new(options).unwrap()).unwrap_or_else(|error| panic!("{error}"));
+        Self::serve(runtime, service)
+    }
+
+    /// Serves with `options` on a backend that has `faults`.
+    pub fn with_faults(faults: &Faults, options: Options) -> Self {
+        let service = faults.start(&Settings::new(options).unwrap());
+        Self::serve(Builder::new_current_thread().enable_all().build().unwrap(), service)
+    }
+
+    fn serve(runtime: Runtime, service: Service) -> Self {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         let (address, served, (stop, stopped)) = (listener.local_addr().unwrap(), service.clone(), oneshot::channel());
+        // A paused clock would skip to any idle limit at once.
+        let settings = Settings::new(Options { idle_timeout: 0.0, ..Options::default() }).unwrap();
         let thread = std::thread::spawn(move || {
             runtime.block_on(async {
                 tokio::select! {
-                    result = russet_server::serve(listener.try_into().unwrap(), served) => result.unwrap(),
+                    result = russet_server::serve(listener.try_into().unwrap(), served, &settings, pending()) => result.unwrap(),
                     _ = stopped => {}
                 }
             })

@@ -1,8 +1,13 @@
 //! The `russet` executable, as a user runs it.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
-use std::process::{Child, Command, Stdio};
+mod access;
+mod lifetime;
+mod process;
+
+use std::net::TcpListener;
+use std::process::Command;
+
+use process::{Process, json};
 
 const TINY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/tiny");
 
@@ -19,32 +24,18 @@ fn assert_fails(command: &mut Command, code: i32, naming: &str) {
     assert!(output.status.code() == Some(code) && message.contains(naming), "{}: {message}", output.status);
 }
 
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.0.kill().unwrap();
-        self.0.wait().unwrap();
-    }
-}
-
 #[test]
 fn serve_reads_every_layer_logs_json_and_listens_on_loopback() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, format!("model = '{TINY}'\nserved_model_name = 'file'\nport = 1")).unwrap();
     let mut command = russet(&["serve", "--config", file.path().to_str().unwrap(), "--port", "0", "--backend", "cpu"]);
     command.envs([("RUSSET_SERVED_MODEL_NAME", "variable"), ("RUSSET_LOG_FORMAT", "json"), ("RUSSET_PORT", "2")]);
-    let mut server = Running(command.stderr(Stdio::piped()).spawn().unwrap());
-
-    let mut lines = BufReader::new(server.0.stderr.take().unwrap()).lines();
-    let port = lines.find_map(|line| {
-        let line: serde_json::Value = serde_json::from_str(&line.unwrap()).unwrap();
-        line["message"].as_str()?.strip_prefix("listening on http://127.0.0.1:")?.parse().ok()
-    });
-    let (mut connection, mut reply) = (TcpStream::connect(("127.0.0.1", port.unwrap())).unwrap(), String::new());
-    connection.write_all(b"GET /v1/models HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").unwrap();
-    connection.read_to_string(&mut reply).unwrap();
-    assert!(reply.contains(r#""id":"variable""#), "{reply}");
+    let server = Process::start(&mut command);
+    assert_eq!(json(server.send("GET /v1/models", &[], "")).1["data"][0]["id"], "variable");
+    server.signal("TERM");
+    for line in server.assert_exits(0).lines() {
+        assert!(serde_json::from_str::<serde_json::Value>(line).unwrap()["level"].is_string(), "{line}");
+    }
 }
 
 #[test]
@@ -70,6 +61,7 @@ fn bench_runs_and_refuses_flags_that_would_have_no_effect() {
 
     assert_fails(&mut russet(&["bench", TINY, "--port", "1"]), 2, "--port");
     assert_fails(&mut russet(&["bench", "--ceilings", "--quantize", "4"]), 2, "--quantize");
+    assert_fails(&mut russet(&["bench", TINY, "--api-key", "a"]), 1, "--api-key");
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     assert_fails(&mut russet(&["bench", "--url", &url, "--workload", "single", "--threads", "1"]), 2, "--threads");

@@ -1,0 +1,115 @@
+//! Accepting connections, and seeing that each one ends.
+
+use std::convert::Infallible;
+use std::future::{pending, poll_fn};
+use std::io;
+use std::pin::{Pin, pin};
+use std::task::Poll;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto::Builder;
+use hyper_util::service::TowerToHyperService;
+use russet_access::LocalAddress;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Notify, watch};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+
+/// A closing connection is dropped once nothing has happened on it for this long.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+/// The wait for a file descriptor to come free.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(500);
+
+/// The open connections. Dropping this drops them.
+pub struct Connections {
+    routes: Router,
+    idle_time: Option<Duration>,
+    tasks: JoinSet<io::Result<()>>,
+    closing: watch::Sender<()>,
+}
+
+impl Connections {
+    pub fn new(routes: Router, idle_time: Option<Duration>) -> Self {
+        // This turns each handler into a service once, rather than for each request.
+        Self { routes: routes.with_state(()), idle_time, tasks: JoinSet::new(), closing: watch::Sender::new(()) }
+    }
+
+    pub async fn accept(&mut self, listener: TcpListener) -> Infallible {
+        loop {
+            let accepted = tokio::select! {
+                accepted = listener.accept() => accepted,
+                Some(_) = self.tasks.join_next() => continue,
+            };
+            match accepted {
+                Ok((stream, _)) => {
+                    self.tasks.spawn(serve(stream, self.routes.clone(), self.idle_time, self.closing.subscribe()));
+                }
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    tracing::warn!(open = self.tasks.len(), "new connections must wait (see `ulimit -Hn`): {error}");
+                    sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+    }
+
+    /// Lets each connection deliver its replies, for about `limit` at most.
+    pub async fn close(self, limit: Duration) {
+        self.closing.send_replace(());
+        timeout(limit.max(LAST_WORDS), self.closing.closed()).await.ok();
+    }
+}
+
+async fn serve(
+    stream: TcpStream,
+    routes: Router,
+    idle_time: Option<Duration>,
+    mut closing: watch::Receiver<()>,
+) -> io::Result<()> {
+    // Each token is a small write that must not wait for the last one's acknowledgement.
+    stream.set_nodelay(true)?;
+    let (address, routes) = (LocalAddress(stream.local_addr()?.ip()), TowerToHyperService::new(routes));
+    let requested = Notify::new();
+    let service = service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
+        requested.notify_one();
+        request.extensions_mut().insert(address);
+        routes.call(request)
+    });
+
+    let mut builder = Builder::new(TokioExecutor::new());
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(idle_time);
+    // HTTP/2 clients keep a connection between calls, so one that has been used stays while it answers pings.
+    builder.http2().timer(TokioTimer::new()).keep_alive_interval(idle_time);
+    let unused = async {
+        match idle_time {
+            Some(limit) if timeout(limit, requested.notified()).await.is_err() => {}
+            _ => pending().await,
+        }
+    };
+
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    let limit = tokio::select! {
+        _ = &mut connection => return Ok(()),
+        () = unused => LAST_WORDS,
+        _ = closing.changed() => Duration::MAX,
+    };
+    connection.as_mut().graceful_shutdown();
+    timeout(limit, until_quiet(connection)).await.ok();
+    Ok(())
+}
+
+/// Drives `connection` to its end, or until nothing has woken it for [`LAST_WORDS`], as when its client does not read.
+async fn until_quiet(mut connection: Pin<&mut impl Future>) {
+    let mut quiet = pin!(sleep(LAST_WORDS));
+    poll_fn(|context| {
+        if connection.as_mut().poll(context).is_ready() || quiet.as_mut().poll(context).is_ready() {
+            return Poll::Ready(());
+        }
+        quiet.as_mut().reset(Instant::now() + LAST_WORDS);
+        quiet.as_mut().poll(context)
+    })
+    .await;
+}

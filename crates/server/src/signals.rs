@@ -1,0 +1,30 @@
+//! SIGTERM and Ctrl-C.
+
+use std::io;
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+pub struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    /// From now on, neither signal ends the process by itself.
+    pub fn catch() -> io::Result<Self> {
+        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
+    }
+
+    pub async fn next(&mut self) -> SignalKind {
+        tokio::select! {
+            _ = self.terminate.recv() => SignalKind::terminate(),
+            _ = self.interrupt.recv() => SignalKind::interrupt(),
+        }
+    }
+
+    /// Waits for a signal. The one after it ends the process, with the code that a shell would report.
+    pub async fn first(mut self) {
+        self.next().await;
+        tokio::spawn(async move { std::process::exit(128 + self.next().await.as_raw_value()) });
+    }
+}
