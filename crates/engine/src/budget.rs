@@ -6,11 +6,13 @@ use russet_kernels::{Profile, Store};
 
 use crate::{EngineOptions, StartError};
 
-/// With a model that takes images, they get one part in this many.
+/// With a model that takes images, they get one part in this many. Text borrows it while no request has any.
 pub(crate) const IMAGE_RATIO: usize = 4;
 
 pub(crate) struct Budget {
     pub(crate) total: usize,
+    /// The part for the model's sequences.
+    pub(crate) sequences: usize,
     /// The part for encoding images and keeping their rows.
     pub(crate) images: usize,
     /// The most tokens that always fit.
@@ -42,7 +44,7 @@ impl Budget {
         let own_bytes = ((total - images) as u128 * own / both) as usize;
         store.set_budget(own_bytes);
         sibling.into_iter().for_each(|store| store.set_budget(total - images - own_bytes));
-        Ok(Self { total, images, longest_sequence })
+        Ok(Self { total, sequences: own_bytes, images, longest_sequence })
     }
 }
 

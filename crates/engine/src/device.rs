@@ -14,9 +14,33 @@ pub(crate) struct Device<B: Backend> {
     pub(crate) runner: Runner<B>,
     /// Its states follow the runner's through forks, rollbacks and the prefix cache.
     pub(crate) draft_model: Option<DraftModel<B>>,
+    /// The runner's own budget.
+    own_bytes: usize,
+    /// What it may use beyond that, and what its store has been told so far.
+    loan: usize,
+    applied_loan: usize,
 }
 
 impl<B: Backend> Device<B> {
+    pub(crate) fn new(runner: Runner<B>, draft_model: Option<DraftModel<B>>, own_bytes: usize) -> Self {
+        Self { runner, draft_model, own_bytes, loan: 0, applied_loan: 0 }
+    }
+
+    /// Lets sequences use `bytes` beyond their budget. While they use more, nothing fits, so the scheduler frees some.
+    pub(crate) fn lend(&mut self, bytes: usize) {
+        self.loan = bytes;
+    }
+
+    /// Tells the store of a changed loan, and returns false if it uses too much for that.
+    fn apply_loan(&mut self) -> bool {
+        let budget = self.own_bytes + self.loan;
+        if self.loan != self.applied_loan && self.runner.backend.used_bytes() <= budget {
+            self.runner.backend.set_budget(budget);
+            self.applied_loan = self.loan;
+        }
+        self.loan == self.applied_loan
+    }
+
     /// Starts `step`. A pipelined backend selects its tokens if all of its rows are plain.
     pub(crate) fn submit(&mut self, step: &Step, jobs: &Jobs) -> Result<Flight<B>> {
         let draws = step.spans.iter().flat_map(|span| span.output_positions().map(|at| jobs[&span.id].plain_draw(at)));
@@ -62,7 +86,7 @@ impl<B: Backend> scheduler::Store for Device<B> {
     }
 
     fn reserve(&mut self, state: StateId, length: usize) -> bool {
-        self.runner.backend.reserve(state, length)
+        self.apply_loan() && self.runner.backend.reserve(state, length)
     }
 
     fn resumable(&self, state: StateId, position: usize) -> usize {
@@ -70,7 +94,7 @@ impl<B: Backend> scheduler::Store for Device<B> {
     }
 
     fn fork(&mut self, state: StateId, position: usize) -> Option<StateId> {
-        let fork = self.runner.backend.fork(state, position)?;
+        let fork = self.apply_loan().then(|| self.runner.backend.fork(state, position))??;
         self.draft_model.iter_mut().for_each(|model| model.fork(state, fork, position));
         Some(fork)
     }

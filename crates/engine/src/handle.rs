@@ -1,18 +1,20 @@
 //! The engine as other threads see it.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::JoinHandle;
 
 use russet_kernels::Encoder;
 use russet_sampling::{InvalidParam, Next};
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use russet_scheduler::SequenceId;
 use tokio::sync::watch;
 
 use crate::guide::Follower;
 use crate::images::{Decoded, Key, Keys};
+use crate::outbox::Mailbox;
 use crate::worker::Worker;
-use crate::{Capabilities, Counters, EngineOptions, Event, Events, Models, Request};
+use crate::{Capabilities, Counters, EngineOptions, Events, Models, Request};
 
 /// Why an engine did not start.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -41,17 +43,19 @@ pub enum SubmitError {
 
 /// A message to the engine's thread.
 pub(crate) enum Command {
-    Submit { first_id: u64, requests: Vec<Request>, events: UnboundedSender<(usize, Event)> },
-    Cancel(u64),
+    Submit(Vec<Request>, Mailbox),
+    Cancel(SequenceId),
+    /// The reader of these requests is no longer behind.
+    CaughtUp(Range<SequenceId>),
     Decoded(Key, Decoded),
-    Followed(u64, Follower, Result<Next, String>),
+    Followed(SequenceId, Follower, Result<Next, String>),
     Stop,
 }
 
 /// What the handle and the thread both touch.
 #[derive(Debug, Default)]
 pub(crate) struct Shared {
-    /// Requests that were accepted and have not ended. This bounds the command channel too.
+    /// Requests that were accepted, and have neither ended nor been paused. This bounds the command channel too.
     pub(crate) live_requests: AtomicUsize,
     pub(crate) counters: Mutex<Counters>,
     pub(crate) image_keys: Mutex<Keys>,
@@ -110,7 +114,17 @@ impl Engine {
         self.shared.image_keys.lock().unwrap_or_else(PoisonError::into_inner).contains(digest)
     }
 
-    /// Whether the thread still serves. A failed step does not end it.
+    /// Whether a submission of even one request would now be refused for lack of room.
+    pub fn is_full(&self) -> bool {
+        self.shared.live_requests.load(Ordering::Acquire) >= self.capabilities.max_requests
+    }
+
+    /// Whether no request is running or waiting. Some may be [paused](Counters::paused).
+    pub fn is_idle(&self) -> bool {
+        self.shared.live_requests.load(Ordering::Acquire) == 0
+    }
+
+    /// Whether the thread still serves. A failed step ends it only if the backend then cannot run a single token.
     pub fn is_healthy(&self) -> bool {
         self.alive.has_changed().is_ok()
     }
@@ -131,13 +145,13 @@ impl Engine {
         if !self.is_healthy() {
             return Err(SubmitError::Stopped);
         }
-        let admit = |live| (count <= limit - live).then_some(live + count);
+        let admit = |live| (live + count <= limit).then_some(live + count);
         let admitted = self.shared.live_requests.fetch_update(Ordering::AcqRel, Ordering::Acquire, admit);
         admitted.map_err(|_| SubmitError::QueueFull)?;
         let first_id = self.next_id.fetch_add(count as u64, Ordering::Relaxed);
-        let (events, receiver) = unbounded_channel();
-        self.commands.send(Command::Submit { first_id, requests, events }).map_err(|_| SubmitError::Stopped)?;
-        Ok(Events { receiver, commands: self.commands.clone(), first_id, open: vec![true; count], open_count: count })
+        let (mailbox, events) = Events::channel(first_id..first_id + count as u64, self.commands.clone());
+        self.commands.send(Command::Submit(requests, mailbox)).map_err(|_| SubmitError::Stopped)?;
+        Ok(events)
     }
 }
 

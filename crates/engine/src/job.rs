@@ -13,7 +13,7 @@ use crate::images::{Keys, PromptImages};
 use crate::outbox::{Address, Outbox};
 use crate::runner::Rows;
 use crate::speculation::History;
-use crate::{Capabilities, DraftCounts, Event, FinishReason, ImageProgress, Request};
+use crate::{Capabilities, Counters, DraftCounts, Event, FinishReason, ImageProgress, Request};
 
 pub(crate) type Jobs = BTreeMap<SequenceId, Job>;
 
@@ -32,6 +32,8 @@ pub(crate) struct Outcome {
 pub(crate) struct Job {
     pub(crate) address: Address,
     pub(crate) preemptions: usize,
+    /// Whether it stands aside, without a place in the queue, until its reader catches up.
+    pub(crate) paused: bool,
     pub(crate) images: Option<PromptImages>,
     pub(crate) history: History,
     pub(crate) guide: Guide,
@@ -56,6 +58,7 @@ impl Job {
         capabilities: &Capabilities,
         keys: &mut Keys,
     ) -> (Self, russet_scheduler::Request) {
+        let partition = request.partition();
         let Request { prompt, max_tokens, sampling, logprobs, prompt_logprobs, resume_points, images, .. } = request;
         // The logits at a position score the token after it.
         let first_output = prompt_logprobs.as_ref().map(|scored| scored.start.saturating_sub(1));
@@ -65,11 +68,13 @@ impl Job {
             first_output,
             resume_points,
             images: vec![],
+            partition,
         };
         let vision = capabilities.vision.as_ref().filter(|_| !images.is_empty());
         let job = Self {
             address,
             preemptions: 0,
+            paused: false,
             images: vision.map(|vision| PromptImages::new(vision, images, keys, &mut sequence)),
             history: History::default(),
             guide,
@@ -86,7 +91,10 @@ impl Job {
     }
 
     /// Reports that the request starts to run, with `cached` tokens reused.
-    pub(crate) fn start(&mut self, cached: usize, outbox: &mut Outbox) {
+    pub(crate) fn start(&mut self, cached: usize, outbox: &mut Outbox, counters: &mut Counters) {
+        counters.prompt_tokens += self.prompt.len() as u64;
+        counters.cache_hits += u64::from(cached > 0);
+        counters.cached_tokens += cached as u64;
         self.cached = cached;
         self.report_progress(cached, outbox);
     }

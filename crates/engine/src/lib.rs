@@ -8,6 +8,7 @@
 mod budget;
 mod device;
 mod event;
+mod events;
 mod fit;
 mod guide;
 mod handle;
@@ -21,7 +22,8 @@ mod speculation;
 mod status;
 mod worker;
 
-pub use event::{Event, Events, FinishReason, ImageProgress};
+pub use event::{Event, FinishReason, ImageProgress};
+pub use events::Events;
 pub use fit::host_memory_bytes;
 pub use guide::Reasoning;
 pub use handle::{Engine, StartError, SubmitError};

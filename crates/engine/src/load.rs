@@ -89,7 +89,7 @@ pub(crate) fn load<B: Encoder>(
         planner: tower.as_ref().map(Tower::planner),
     };
     let draft_model = second.map(|(runner, context_length)| DraftModel::new(runner, context_length, step_tokens));
-    let device = Device { runner: Runner::new(model, backend, vocab_size), draft_model };
+    let device = Device::new(Runner::new(model, backend, vocab_size), draft_model, budget.sequences);
     Ok(Loaded {
         scheduler: Scheduler::new(device, limits),
         speculator: Speculator::new(Speculation { max_drafts, ..options.speculation }, model_drafter),

@@ -1,8 +1,10 @@
 //! What goes into the engine.
 
-use std::sync::Arc;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, LazyLock};
 
 use russet_sampling::{Grammar, InvalidParam, LogprobParams, SamplingParams, check_tokens};
+use russet_scheduler::Partition;
 
 use crate::budget::IMAGE_RATIO;
 use crate::images::{layout, piece_tokens};
@@ -31,6 +33,8 @@ pub struct Request {
     pub grammar: Option<Arc<dyn Grammar>>,
     /// Present if the output can start with reasoning.
     pub reasoning: Option<Reasoning>,
+    /// Only requests with equal salts reuse, or wait for, each other's prefixes and encoded images.
+    pub cache_salt: Option<Arc<str>>,
 }
 
 /// Which of a prompt's tokens to score.
@@ -77,6 +81,12 @@ impl Request {
         self.sampling.check(vocab_size)
     }
 
+    /// The hash has a secret key and is never shown, so nobody can look for a salt that meets another's.
+    pub(crate) fn partition(&self) -> Partition {
+        static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        KEY.hash_one(&self.cache_salt)
+    }
+
     fn check_images(&self, capabilities: &Capabilities) -> Result<(), InvalidParam> {
         let refuse = |problem| Err(InvalidParam { field: "images", problem });
         let Capabilities { vision: Some(vision), planner: Some(planner), .. } = capabilities else {
@@ -89,8 +99,8 @@ impl Request {
             if bytes > capabilities.image_bytes {
                 let (tokens, least) = (image.grid.tokens(), (bytes * IMAGE_RATIO).div_ceil(1 << 20));
                 return refuse(format!(
-                    "include one of {tokens} tokens, which there is no memory to encode; send a smaller image, or \
-                     raise --cache-memory-mb to {least}"
+                    "holds an image of {tokens} tokens, and there is too little memory to encode it; send a smaller \
+                     one, or raise the server's `cache_memory_mb` to {least}"
                 ));
             }
         }

@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use russet_kernels::{Backend, Batch, Error, Output, Result, Selection, Span};
+use russet_kernels::{Backend, Batch, Error, Input, Output, Result, Selection, Span};
 use russet_model::Model;
 use russet_sampling::{Draw, Scratch};
 
@@ -64,6 +64,15 @@ impl<B: Backend> Runner<B> {
             Output::Tokens(tokens) => tokens.len() == flight.outputs && tokens.iter().all(is_token),
         };
         if sound { Ok(output) } else { Err(Error("the backend's output does not match the batch".into())) }
+    }
+
+    /// Runs one token of no sequence, to see whether the backend still works. Without memory for it, that is assumed.
+    pub(crate) fn probe(&mut self, scratch: &mut Scratch) -> Result<()> {
+        let state = self.backend.create();
+        let spans = [Span::new(state, 0, Input::Tokens(&[0]), 1)];
+        let result = if self.backend.reserve(state, 1) { self.guess(&spans, false, scratch).map(drop) } else { Ok(()) };
+        self.backend.release(state);
+        result
     }
 
     /// Runs `spans`, and gives the likeliest token of each output row. A row that has none gives token zero.

@@ -101,12 +101,16 @@ pub struct Counters {
     pub computed_tokens: u64,
     /// Tokens generated.
     pub generated_tokens: u64,
+    /// The prompt tokens of the requests that have started to run.
+    pub prompt_tokens: u64,
     /// Requests that took part of their prompt from the prefix cache.
     pub cache_hits: u64,
     /// The prompt tokens that they took.
     pub cached_tokens: u64,
     /// Times that a running sequence gave up its memory.
     pub preemptions: u64,
+    /// Times that a sequence was paused because its reader had fallen behind.
+    pub pauses: u64,
     /// The tokens that grammars forced, as drafts.
     pub grammar: DraftCounts,
     /// The drafts of prompt lookup.
@@ -129,6 +133,10 @@ pub struct Counters {
     pub running: usize,
     /// Sequences that are waiting to run.
     pub waiting: usize,
+    /// Sequences that wait for their readers. They hold no slot, no memory of the cache and no place in the queue.
+    pub paused: usize,
+    /// An estimate of the part of `used_bytes` that running sequences hold.
+    pub running_bytes: usize,
     /// The memory of running and cached sequences, and of images.
     pub used_bytes: usize,
     /// The most that `used_bytes` has been between steps.

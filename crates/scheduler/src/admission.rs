@@ -1,9 +1,8 @@
 //! Starting waiting sequences, each from the longest prefix that is already computed.
 
-use crate::cache::Hit;
+use crate::cache::{Hit, Prefix};
 use crate::sequence::Running;
 use crate::step::Plan;
-use crate::trie::common_prefix;
 use crate::{Scheduler, Store};
 
 /// Once a step would repeat this many tokens that another sequence is about to compute, waiting for it is cheaper.
@@ -58,17 +57,19 @@ impl<S: Store> Scheduler<S> {
         }
     }
 
-    fn find_reuse(&self, tokens: &[u32], plan: &Plan<S::State>) -> Reuse<S::State> {
+    fn find_reuse(&self, prefix: Prefix<'_>, plan: &Plan<S::State>) -> Reuse<S::State> {
         let mut reuse = Reuse { source: Source::Nothing, position: 0 };
         if self.limits.cache_entries == 0 {
             return reuse;
         }
-        if let Some(hit) = self.cache.find(&self.store, tokens) {
+        if let Some(hit) = self.cache.find(&self.store, prefix) {
             (reuse.source, reuse.position) = (Source::Cached(hit), hit.position);
         }
         for running in &self.running {
-            let shared = common_prefix(&running.sequence.tokens, tokens);
-            let position = self.store.resumable(running.state, shared.min(running.written(plan.number)));
+            let written = running.written(plan.number);
+            let usable = Prefix { tokens: &prefix.tokens[..written.min(prefix.tokens.len())], ..prefix };
+            let Some(shared) = running.sequence.shares(usable, reuse.position) else { continue };
+            let position = self.store.resumable(running.state, shared);
             if position > reuse.position {
                 (reuse.source, reuse.position) = (Source::Running(running.state), position);
             }
@@ -76,13 +77,14 @@ impl<S: Store> Scheduler<S> {
         reuse
     }
 
-    /// The longest prefix of `tokens` that a running sequence has yet to compute, and that will then be reusable.
-    fn coming(&self, tokens: &[u32], plan: &Plan<S::State>) -> usize {
+    /// The longest part of `prefix` that a running sequence has yet to compute, and that will then be reusable.
+    fn coming(&self, prefix: Prefix<'_>, plan: &Plan<S::State>) -> usize {
         let anywhere = self.limits.cache_entries > 0 && self.store.resumes_anywhere();
         let coming = |running: &Running<S::State>| {
-            let shared = common_prefix(&running.sequence.tokens, tokens);
+            let written = running.written(plan.number);
+            let shared = running.sequence.shares(prefix, written)?;
             let kept = if anywhere { Some(shared) } else { running.points.reached_by(shared) };
-            kept.filter(|&kept| kept > running.written(plan.number))
+            kept.filter(|&kept| kept > written)
         };
         self.running.iter().filter_map(coming).max().unwrap_or(0)
     }
@@ -99,9 +101,7 @@ impl<S: Store> Scheduler<S> {
         }
         match reuse.source {
             // The entry itself may have been taken over or evicted by now.
-            Source::Cached(_) => {
-                self.cache.insert(&mut self.store, &self.waiting[index].tokens[..reuse.position], state)
-            }
+            Source::Cached(_) => self.cache.insert(&mut self.store, self.waiting[index].prefix(reuse.position), state),
             _ => self.store.release(state),
         }
         None

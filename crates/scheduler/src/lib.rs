@@ -11,6 +11,7 @@ mod admission;
 mod cache;
 mod drafts;
 mod images;
+mod pauses;
 mod points;
 mod scheduler;
 mod sequence;
@@ -19,6 +20,6 @@ mod store;
 mod trie;
 
 pub use scheduler::{Limits, Scheduler};
-pub use sequence::{Request, SequenceId};
+pub use sequence::{Partition, Request, SequenceId};
 pub use step::{Input, Span, Step};
 pub use store::Store;

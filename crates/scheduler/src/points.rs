@@ -2,8 +2,8 @@
 //!
 //! A point costs a step and a copy of the recurrent state, so they go only where another prompt is likely to part.
 
+use crate::cache::Prefix;
 use crate::sequence::{Running, Sequence};
-use crate::trie::common_prefix;
 use crate::{Scheduler, Store};
 
 /// A point that would save fewer tokens than this is left out, unless a repeat or the next turn needs it.
@@ -46,13 +46,13 @@ impl<S: Store> Scheduler<S> {
             return points;
         }
         // A repeat needs the logits of the last token, so it can reuse no more than this.
-        let reusable = &sequence.tokens[..sequence.prompt_length - 1];
-        let (last, marks) = (reusable.len(), &sequence.marks[..]);
+        let reusable = sequence.prefix(sequence.prompt_length - 1);
+        let (last, marks) = (reusable.tokens.len(), &sequence.marks[..]);
         for &position in marks.last().into_iter().chain([&last]) {
             points.offer(position.min(last), reused, 1);
         }
         let others = self.waiting.iter().take(self.limits.sequences.get());
-        let mut partings: Vec<_> = others.map(|other| common_prefix(reusable, other.reusable())).collect();
+        let mut partings: Vec<_> = others.filter_map(|other| sequence.shares(other.reusable(), reused)).collect();
         partings.push(self.cache.longest_shared(reusable));
         partings.sort_unstable();
 
@@ -64,12 +64,11 @@ impl<S: Store> Scheduler<S> {
         points
     }
 
-    /// Asks the running sequences to stop where a new prompt's `tokens` part from them, if they have not passed it.
-    pub(crate) fn ask_for_points(&mut self, tokens: &[u32]) {
+    /// Asks the running sequences to stop where a new prompt's `prefix` parts from them, if they have not passed it.
+    pub(crate) fn ask_for_points(&mut self, prefix: Prefix<'_>) {
         for running in self.running.iter_mut().filter(|running| running.points.first().is_some()) {
-            let shared = common_prefix(&running.sequence.tokens, tokens);
-            if shared > running.computed {
-                let reused = self.cache.find(&self.store, tokens).map_or(0, |hit| hit.position);
+            if let Some(shared) = running.sequence.shares(prefix, running.computed) {
+                let reused = self.cache.find(&self.store, prefix).map_or(0, |hit| hit.position);
                 running.points.offer(shared, reused, LEAST_SAVING);
             }
         }
@@ -81,7 +80,7 @@ impl<S: Store> Scheduler<S> {
             if points.first() == Some(*computed) {
                 points.0.remove(0);
                 if let Some(fork) = self.cache.fork(&mut self.store, *state, *computed) {
-                    self.cache.insert(&mut self.store, &sequence.tokens[..*computed], fork);
+                    self.cache.insert(&mut self.store, sequence.prefix(*computed), fork);
                 }
             }
         }

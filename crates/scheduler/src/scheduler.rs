@@ -1,6 +1,6 @@
 //! Which sequences run, and how far, in each step.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::num::NonZeroUsize;
 
 use crate::cache::PrefixCache;
@@ -36,6 +36,7 @@ pub struct Scheduler<S: Store> {
     pub(crate) running: Vec<Running<S::State>>,
     /// Oldest first.
     pub(crate) waiting: VecDeque<Sequence>,
+    pub(crate) paused: BTreeMap<SequenceId, Sequence>,
     /// Memory ran out, and no sequence has left since. Admitting one now would only get it preempted.
     pub(crate) stalled: bool,
     /// The tokens that the next step's prompts go without.
@@ -48,8 +49,9 @@ pub struct Scheduler<S: Store> {
 impl<S: Store> Scheduler<S> {
     /// A scheduler that owns every state of `store`.
     pub fn new(store: S, limits: Limits) -> Self {
-        let (cache, running, waiting) = (PrefixCache::new(limits.cache_entries), Vec::new(), VecDeque::new());
-        Self { store, limits, cache, running, waiting, stalled: false, charged: 0, prompts_first: false, steps: 0 }
+        let cache = PrefixCache::new(limits.cache_entries);
+        let (running, waiting, paused, stalled, charged, prompts_first, steps) = Default::default();
+        Self { store, limits, cache, running, waiting, paused, stalled, charged, prompts_first, steps }
     }
 
     /// The store, to run steps on.
@@ -62,7 +64,12 @@ impl<S: Store> Scheduler<S> {
         self.running.len()
     }
 
-    /// The number of sequences that do not.
+    /// The positions that they have computed, in all.
+    pub fn running_tokens(&self) -> usize {
+        self.running.iter().map(|running| running.computed).sum()
+    }
+
+    /// The number of sequences that wait for memory or a slot. [Paused](Self::pause) ones do not.
     pub fn waiting(&self) -> usize {
         self.waiting.len()
     }
@@ -82,6 +89,7 @@ impl<S: Store> Scheduler<S> {
         self.steps += 1;
         let mut plan = Plan::new(self.steps, self.limits, std::mem::take(&mut self.charged));
         self.keep_points();
+        self.set_aside(&mut plan);
         self.make_room(&mut plan);
         // Decoding goes first. Where it would fill every step, it takes turns with the prompts.
         if std::mem::take(&mut self.prompts_first) {
@@ -177,31 +185,35 @@ impl<S: Store> Scheduler<S> {
     }
 
     /// Moves a sequence's state to the cache. A position whose token was never pushed is left out.
-    fn retire(&mut self, running: Running<S::State>) -> Sequence {
+    pub(crate) fn retire(&mut self, running: Running<S::State>) -> Sequence {
         let Running { sequence, state, computed, .. } = running;
-        self.cache.insert(&mut self.store, &sequence.tokens[..computed.min(sequence.tokens.len())], state);
+        self.cache.insert(&mut self.store, sequence.prefix(computed.min(sequence.tokens.len())), state);
         sequence
     }
 
     /// Forgets a sequence, and returns it if it was running.
     fn remove(&mut self, id: SequenceId) -> Option<Running<S::State>> {
-        if let Ok(index) = self.find_waiting(id) {
-            self.waiting.remove(index);
-            self.stalled &= index > 0;
-        }
+        self.paused.remove(&id);
+        self.take_waiting(id);
         let index = self.find_running(id).ok()?;
         self.stalled = false;
         Some(self.running.remove(index))
     }
 
+    pub(crate) fn take_waiting(&mut self, id: SequenceId) -> Option<Sequence> {
+        let index = self.find_waiting(id).ok()?;
+        self.stalled &= index > 0;
+        self.waiting.remove(index)
+    }
+
     fn sequence(&mut self, id: SequenceId) -> Option<&mut Sequence> {
         match self.find_running(id) {
             Ok(index) => Some(&mut self.running[index].sequence),
-            Err(_) => self.find_waiting(id).ok().map(|index| &mut self.waiting[index]),
+            Err(_) => self.find_waiting(id).ok().map(|index| &mut self.waiting[index]).or(self.paused.get_mut(&id)),
         }
     }
 
-    fn wait(&mut self, sequence: Sequence) {
+    pub(crate) fn wait(&mut self, sequence: Sequence) {
         self.waiting.insert(self.waiting.partition_point(|other| other.id < sequence.id), sequence);
     }
 

@@ -2,12 +2,17 @@
 
 use std::ops::Range;
 
+use crate::cache::Prefix;
 use crate::points::Points;
 use crate::step::Plan;
+use crate::trie::common_prefix;
 use crate::{Input, Span};
 
 /// Names a sequence. Lower ids are older: they start first and are preempted last.
 pub type SequenceId = u64;
+
+/// A sequence reuses, and waits for, only what others of its own partition compute.
+pub type Partition = u64;
 
 /// A sequence to run.
 #[derive(Clone, Debug, Default)]
@@ -23,12 +28,15 @@ pub struct Request {
     pub resume_points: Vec<usize>,
     /// The positions of each image, in order. None is computed until it is [supplied](crate::Scheduler::supply_image).
     pub images: Vec<Range<usize>>,
+    /// With whom it shares prefixes.
+    pub partition: Partition,
 }
 
 /// What outlives a preemption.
 #[derive(Debug)]
 pub(crate) struct Sequence {
     pub(crate) id: SequenceId,
+    pub(crate) partition: Partition,
     /// The prompt and the tokens pushed since.
     pub(crate) tokens: Vec<u32>,
     pub(crate) prompt_length: usize,
@@ -44,16 +52,28 @@ pub(crate) struct Sequence {
 
 impl Sequence {
     pub(crate) fn new(id: SequenceId, request: Request) -> Self {
-        let Request { prompt: tokens, max_tokens, first_output, resume_points: marks, images } = request;
+        let Request { prompt: tokens, max_tokens, first_output, resume_points: marks, images, partition } = request;
         let last = tokens.len().checked_sub(1).expect("a prompt has at least one token");
         let next_output = first_output.map_or(last, |first| first.min(last));
         let end = last.saturating_add(max_tokens.max(1));
-        Self { id, tokens, prompt_length: last + 1, marks, images, end, next_output, held: false }
+        Self { id, partition, tokens, prompt_length: last + 1, marks, images, end, next_output, held: false }
     }
 
     /// The tokens of a waiting sequence that it need not compute itself.
-    pub(crate) fn reusable(&self) -> &[u32] {
-        &self.tokens[..self.next_output]
+    pub(crate) fn reusable(&self) -> Prefix<'_> {
+        self.prefix(self.next_output)
+    }
+
+    /// Its first `length` tokens, as the cache knows them.
+    pub(crate) fn prefix(&self, length: usize) -> Prefix<'_> {
+        Prefix { partition: self.partition, tokens: &self.tokens[..length] }
+    }
+
+    /// How many tokens of `prefix` it starts with, if those are more than `floor`.
+    pub(crate) fn shares(&self, prefix: Prefix<'_>, floor: usize) -> Option<usize> {
+        // Most comparisons end here, however long the sequences are.
+        let may = self.partition == prefix.partition && self.tokens.get(floor)? == prefix.tokens.get(floor)?;
+        may.then(|| common_prefix(&self.tokens, prefix.tokens)).filter(|&shared| shared > floor)
     }
 }
 
@@ -68,6 +88,8 @@ pub(crate) struct Running<State> {
     pub(crate) points: Points,
     /// The index of the first image that it needs and has not been supplied with.
     pub(crate) next_image: usize,
+    /// Whether it is to give up its memory in the next step.
+    pub(crate) paused: bool,
     /// The number of the last step that held it, or zero.
     pub(crate) last_step: u64,
     /// Where its span started in that step.
@@ -79,7 +101,7 @@ pub(crate) struct Running<State> {
 impl<State: Copy> Running<State> {
     pub(crate) fn new(sequence: Sequence, state: State, computed: usize, points: Points) -> Self {
         let next_image = sequence.images.partition_point(|image| image.end <= computed);
-        Self { sequence, state, computed, points, next_image, last_step: 0, last_start: 0, last_row: 0 }
+        Self { sequence, state, computed, points, next_image, paused: false, last_step: 0, last_start: 0, last_row: 0 }
     }
 
     /// The positions that steps before `number` have computed.

@@ -49,7 +49,7 @@ pub struct Step<State> {
     pub tokens: Vec<u32>,
     /// The sequences that start or resume here, each with the number of tokens that it reuses.
     pub admitted: Vec<(SequenceId, usize)>,
-    /// The sequences that gave their memory to older ones, and wait again.
+    /// The sequences that gave their memory to older ones and wait again, or gave it up because they are paused.
     pub preempted: Vec<SequenceId>,
     /// The sequences that were dropped, because they do not fit even when alone in the store.
     pub too_long: Vec<SequenceId>,

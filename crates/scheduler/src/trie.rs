@@ -37,6 +37,10 @@ impl<V: Copy> Trie<V> {
         Self { nodes: vec![Node::new(ROOT, Vec::new(), 0)], free: Vec::new() }
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.nodes[ROOT].children.is_empty()
+    }
+
     /// Stores `value` under `key`, which is not empty and not yet present.
     pub(crate) fn insert(&mut self, key: &[u32], value: V) -> NodeId {
         let (mut node, shared) = self.descend(key);

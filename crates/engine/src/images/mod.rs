@@ -69,6 +69,11 @@ impl<B: Encoder> Images<B> {
         self.cache.bytes() + working
     }
 
+    /// The part of the budget that is not in use.
+    pub(crate) fn spare_bytes(&self) -> usize {
+        self.budget.saturating_sub(self.used_bytes())
+    }
+
     /// Whether nothing can be done here until a [`Command::Decoded`] arrives.
     pub(crate) fn is_decoding(&self) -> bool {
         matches!(self.work, Some((_, Stage::Decoding)))

@@ -34,7 +34,8 @@ impl PromptImages {
         sequence: &mut russet_scheduler::Request,
     ) -> Self {
         let layout = layout(vision, &sequence.prompt, &images).expect("the request was checked");
-        let slots = images.into_iter().map(|image| Slot { key: keys.key(image.digest), image, rows: None });
+        let slots =
+            images.into_iter().map(|image| Slot { key: keys.key(image.digest, sequence.partition), image, rows: None });
         let slots: Vec<_> = slots.collect();
         sequence.images = (0..slots.len()).map(|index| layout.extent(index)).collect();
         for (slot, extent) in slots.iter().zip(&sequence.images) {

@@ -1,5 +1,6 @@
 //! Images as requests carry them.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ pub struct RequestImage {
     pub(crate) digest: [u8; 32],
     pub(crate) grid: Grid,
     pub(super) pixels: Pixels,
+    _held: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 #[derive(Clone)]
@@ -24,7 +26,7 @@ pub(super) enum Pixels {
 impl RequestImage {
     /// An image whose pixels are at hand.
     pub fn decoded(image: Arc<Image>) -> Self {
-        Self { digest: image.digest, grid: image.grid, pixels: Pixels::Decoded(image) }
+        Self { digest: image.digest, grid: image.grid, pixels: Pixels::Decoded(image), _held: None }
     }
 
     /// An image that may never need decoding, because the engine [has seen](crate::Engine::has_seen) it. If it does,
@@ -34,7 +36,12 @@ impl RequestImage {
         grid: Grid,
         decode: impl Fn() -> Result<Arc<Image>, String> + Send + Sync + 'static,
     ) -> Self {
-        Self { digest, grid, pixels: Pixels::Deferred(Arc::new(decode)) }
+        Self { digest, grid, pixels: Pixels::Deferred(Arc::new(decode)), _held: None }
+    }
+
+    /// Keeps `guard`, such as a share of some memory, until the engine is done with the image's request.
+    pub fn holding(self, guard: Arc<dyn Any + Send + Sync>) -> Self {
+        Self { _held: Some(guard), ..self }
     }
 }
 

@@ -65,3 +65,24 @@ fn a_backend_that_cannot_be_made_is_a_start_error() {
     let error = Engine::spawn(make, empty_llama(folder.path(), VOCAB), EngineOptions::default()).unwrap_err();
     assert_eq!(error.to_string(), "no device");
 }
+
+#[test]
+fn a_backend_that_fails_every_step_stops_the_engine() {
+    let cues = (2..100).map(|step| (step, Cue::SubmitFails)).collect();
+    let options = EngineOptions { max_sequences: NonZeroUsize::MIN, ..EngineOptions::default() };
+    let engine = spawn(Fake { cues, ..fake(true) }, options);
+    let events = run(&engine, &[request(0, 20, 10), request(1, 20, 10)]);
+    assert!(failed_with(&events[0], "on cue") && failed_with(&events[1], "stopped"));
+    assert!(!engine.is_healthy());
+}
+
+#[test]
+fn neither_a_request_that_always_fails_nor_a_passing_failure_does() {
+    // Each request's step fails, and the probe after it works. The last one's first probe fails too.
+    let cues = (0..20).step_by(2).chain([19]).map(|step| (step, Cue::CollectPanics)).collect();
+    let engine = spawn(Fake { cues, ..fake(false) }, EngineOptions::default());
+    for _ in 0..10 {
+        assert!(failed_with(&run(&engine, &[request(0, 20, 10)])[0], "on cue"));
+    }
+    check(&engine, &[request(0, 20, 10)]);
+}

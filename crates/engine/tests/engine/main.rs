@@ -5,6 +5,7 @@ mod fake;
 mod generating;
 mod guiding;
 mod limits;
+mod readers;
 mod rig;
 mod scoring;
 mod speculating;

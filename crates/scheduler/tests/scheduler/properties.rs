@@ -37,8 +37,8 @@ fn add_random(toy: &mut Toy, random: &mut Rng, earlier: &mut Vec<Vec<u32>>) {
         Vec::from_iter(positions)
     };
     let (resume_points, images) = (positions(5), positions(4).chunks_exact(2).map(|ends| ends[0]..ends[1]).collect());
-    let max_tokens = random.usize(..=MOST_TOKENS);
-    earlier.push(toy.add_request(Request { prompt, max_tokens, first_output, resume_points, images }));
+    let (max_tokens, partition) = (random.usize(..=MOST_TOKENS), pick(random, &[0, 0, 0, 1, 2]) as u64);
+    earlier.push(toy.add_request(Request { prompt, max_tokens, first_output, resume_points, images, partition }));
 }
 
 #[test]
@@ -51,6 +51,8 @@ fn no_workload_exceeds_a_budget_leaks_or_gets_stuck() {
             match (random.u8(..20), random.choice(toy.live())) {
                 (0, _) | (_, None) => (0..random.u8(1..6)).for_each(|_| add_random(&mut toy, random, &mut earlier)),
                 (1, Some(id)) => toy.cancel(id),
+                (2, Some(id)) => toy.pause(id),
+                (3, _) => toy.resume_all(),
                 _ => steps.push(toy.step()),
             }
         }

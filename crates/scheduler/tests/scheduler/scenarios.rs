@@ -170,3 +170,32 @@ fn prompts_with_images_have_their_own_step_and_other_work_comes_out_of_it() {
         assert_eq!(rows, expected);
     }
 }
+
+#[test]
+fn partitions_neither_reuse_nor_wait_for_each_other() {
+    for stride in [1, 1000] {
+        let mut toy = Toy::new(ToyStore::new(1 << 20, true, stride), limits(1000, 1000, 64, 64), false);
+        let mut add_together = |partitions: &[u64]| {
+            for &partition in partitions {
+                toy.add_request(Request { prompt: tokens(0..100), max_tokens: 5, partition, ..Request::default() });
+            }
+            toy.drain()
+        };
+        let cold = add_together(&[0, 1, 1]);
+        assert_eq!(cold[0].admitted, [(0, 0), (1, 0)]);
+        assert_eq!(admitted(&cold[1..]), [(2, 99)]);
+        assert_eq!(admitted(&add_together(&[2, 1, 0])), [(3, 0), (4, 99), (5, 99)]);
+    }
+}
+
+#[test]
+fn a_paused_sequence_yields_its_slot_and_resumes_from_the_cache() {
+    let mut toy = Toy::new(ToyStore::new(1 << 20, true, 1), limits(100, 1000, 1, 64), false);
+    toy.add(tokens(0..20), 10, None);
+    toy.add(tokens(100..120), 2, None);
+    toy.step();
+    toy.pause(0);
+    assert_eq!(admitted(&[(); 3].map(|()| toy.step())), [(1, 0)]);
+    assert_eq!((toy.live(), toy.scheduler.running(), toy.scheduler.waiting()), (vec![0], 0, 0));
+    assert_eq!(admitted(&toy.drain()), [(0, 20)]);
+}

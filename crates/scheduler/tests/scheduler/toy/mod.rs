@@ -2,11 +2,11 @@
 
 mod store;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::num::NonZeroUsize;
 use std::ops::Range;
 
-use russet_scheduler::{Input, Limits, Request, Scheduler, SequenceId, Step};
+use russet_scheduler::{Input, Limits, Partition, Request, Scheduler, SequenceId, Step};
 pub use store::ToyStore;
 
 pub fn limits(step_tokens: usize, step_outputs: usize, sequences: usize, cache_entries: usize) -> Limits {
@@ -29,6 +29,7 @@ struct Job {
     /// The prompt, and all that the model generates from it.
     tokens: Vec<u32>,
     prompt: usize,
+    partition: Partition,
     /// The position that must be the next output.
     next_output: usize,
     images: Vec<Range<usize>>,
@@ -47,6 +48,7 @@ pub struct Toy {
     jobs: BTreeMap<SequenceId, Job>,
     in_flight: Vec<Row>,
     next_id: SequenceId,
+    paused: BTreeSet<SequenceId>,
     /// With this, decoding sequences get drafts, which go wrong at random.
     pub drafter: Option<fastrand::Rng>,
     /// Every image that was supplied, by sequence and index.
@@ -63,6 +65,7 @@ impl Toy {
             jobs: BTreeMap::new(),
             in_flight: Vec::new(),
             next_id: 0,
+            paused: BTreeSet::new(),
             drafter: None,
             supplied: Vec::new(),
         }
@@ -74,13 +77,13 @@ impl Toy {
     }
 
     pub fn add_request(&mut self, request: Request) -> Vec<u32> {
-        let Request { prompt, max_tokens, first_output, images, .. } = request.clone();
+        let Request { prompt, max_tokens, first_output, images, partition, .. } = request.clone();
         let mut tokens = prompt.clone();
         (0..max_tokens).for_each(|_| tokens.push(next_token(&tokens)));
         let next_output = first_output.unwrap_or(usize::MAX).min(prompt.len() - 1);
         self.jobs.insert(
             self.next_id,
-            Job { tokens: tokens.clone(), prompt: prompt.len(), next_output, images, supplied: vec![] },
+            Job { tokens: tokens.clone(), prompt: prompt.len(), partition, next_output, images, supplied: vec![] },
         );
         self.scheduler.add(self.next_id, request);
         self.next_id += 1;
@@ -93,7 +96,17 @@ impl Toy {
 
     pub fn cancel(&mut self, id: SequenceId) {
         self.jobs.remove(&id);
+        self.paused.remove(&id);
         self.scheduler.finish(id);
+    }
+
+    pub fn pause(&mut self, id: SequenceId) {
+        self.paused.insert(id);
+        self.scheduler.pause(id);
+    }
+
+    pub fn resume_all(&mut self) {
+        std::mem::take(&mut self.paused).into_iter().for_each(|id| self.scheduler.resume(id));
     }
 
     pub fn step(&mut self) -> Step<usize> {
@@ -111,19 +124,23 @@ impl Toy {
         let rows = self.run(&step);
         self.check_budgets(&step);
         let moved = missing.is_some() || step.spans.len() + step.admitted.len() + step.too_long.len() > 0;
-        assert!(moved || !self.in_flight.is_empty() || self.jobs.is_empty() || !step.preempted.is_empty());
+        assert!(
+            moved || !self.in_flight.is_empty() || self.jobs.len() == self.paused.len() || !step.preempted.is_empty()
+        );
+        assert!(step.spans.iter().all(|span| !self.paused.contains(&span.id)));
         step.too_long.iter().for_each(|id| drop(self.jobs.remove(id)));
         let collected = if self.ahead { std::mem::replace(&mut self.in_flight, rows) } else { rows };
         collected.into_iter().for_each(|row| self.collect(row));
         for span in step.spans.iter().filter(|span| span.drafts > 0 && self.jobs.contains_key(&span.id)) {
             self.scheduler.settle(span.id);
         }
-        assert_eq!(self.scheduler.running() + self.scheduler.waiting(), self.jobs.len());
+        assert_eq!(self.scheduler.running() + self.scheduler.waiting() + self.paused.len(), self.jobs.len());
         step
     }
 
     /// Steps until every sequence has ended.
     pub fn drain(&mut self) -> Vec<Step<usize>> {
+        self.resume_all();
         let mut steps = Vec::new();
         while !self.jobs.is_empty() {
             steps.push(self.step());
@@ -150,6 +167,7 @@ impl Toy {
                 Input::Tokens(range) => step.tokens[range].to_vec(),
                 Input::Pending(row) => vec![self.in_flight[row].2],
             };
+            self.scheduler.store().assert_within(span.state, self.jobs[&span.id].partition);
             let held = self.scheduler.store().write(span.state, span.positions.start, &input, span.drafts);
             let Job { tokens, images, supplied, .. } = &self.jobs[&span.id];
             let right = held.iter().zip(tokens).take_while(|(a, b)| a == b).count();

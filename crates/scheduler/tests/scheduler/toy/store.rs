@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use russet_scheduler::Store;
+use russet_scheduler::{Partition, Store};
 
 pub const BLOCK: usize = 4;
 
@@ -16,6 +16,8 @@ struct State {
     /// The position before the last span's drafts.
     settled: usize,
     blocks: Vec<Block>,
+    /// That of the first sequence that wrote to it, or to the state that it was forked from.
+    partition: Option<Partition>,
 }
 
 pub struct ToyStore {
@@ -43,6 +45,10 @@ impl ToyStore {
         state.tokens.extend_from_slice(tokens);
         state.settled = state.tokens.len() - drafts;
         &state.tokens
+    }
+
+    pub fn assert_within(&mut self, state: usize, partition: Partition) {
+        assert_eq!(*self.get(state).partition.get_or_insert(partition), partition, "partitions share nothing");
     }
 
     pub fn live_states(&self) -> usize {
@@ -91,6 +97,7 @@ impl Store for ToyStore {
             tokens: source.tokens[..position].to_vec(),
             settled: position,
             blocks: [&source.blocks[..shared], &own].concat(),
+            partition: source.partition,
         };
         let fork = self.create();
         *self.get(fork) = copy;

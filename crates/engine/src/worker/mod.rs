@@ -1,7 +1,11 @@
 //! The engine's loop.
 
+mod commands;
+mod failures;
+mod pauses;
+
 use std::sync::atomic::Ordering;
-use std::sync::mpsc::{Receiver, Sender, TryRecvError};
+use std::sync::mpsc::{Receiver, Sender};
 use std::sync::{Arc, PoisonError};
 
 use russet_kernels::{Encoder, Error, Output};
@@ -9,13 +13,14 @@ use russet_sampling::Scratch;
 use russet_scheduler::SequenceId;
 use tokio::sync::watch;
 
+use self::pauses::Pauses;
 use crate::device::{Scheduler, Step};
-use crate::guide::{Guide, Watchdog};
+use crate::guide::Watchdog;
 use crate::handle::{Command, Shared};
 use crate::images::{Failure, Images};
 use crate::job::{Job, Jobs, Outcome};
 use crate::load::Loaded;
-use crate::outbox::{Address, Outbox};
+use crate::outbox::Outbox;
 use crate::runner::{Flight, Rows};
 use crate::speculation::Speculator;
 use crate::{Capabilities, Counters, Event};
@@ -30,6 +35,11 @@ pub(crate) struct Worker<B: Encoder> {
     capabilities: Capabilities,
     /// The same sequences as the scheduler holds.
     jobs: Jobs,
+    /// How many of them have images.
+    jobs_with_images: usize,
+    pauses: Pauses,
+    /// The number of failed steps when the backend was last seen to work.
+    survived_failures: u64,
     scratch: Scratch,
     outbox: Outbox,
     counters: Counters,
@@ -55,6 +65,9 @@ impl<B: Encoder> Worker<B> {
             speculator,
             capabilities,
             jobs,
+            jobs_with_images: 0,
+            pauses: Pauses::default(),
+            survived_failures: 0,
             scratch,
             outbox,
             counters,
@@ -64,21 +77,21 @@ impl<B: Encoder> Worker<B> {
         }
     }
 
-    /// Serves until told to stop. A step whose tokens the backend selects stays in flight while the next is submitted,
-    /// unless the drafters need those tokens first.
+    /// Serves until told to stop, or until the backend is beyond use. A step whose tokens the backend selects stays in
+    /// flight while the next is submitted, unless the drafters need those tokens first.
     pub(crate) fn run(mut self, inbox: &Receiver<Command>) {
         let (mut in_flight, mut stuck) = (None::<(Step, Flight<B>)>, false);
-        while self.receive(inbox, in_flight.is_none() && (stuck || self.jobs.is_empty())) {
+        while self.backend_works() && self.receive(inbox, in_flight.is_none() && (stuck || self.is_empty())) {
             let needed =
                 in_flight.take_if(|(step, _)| self.speculator.wants_tokens(step, &self.scheduler, &mut self.jobs));
-            if let Some(previous) = needed {
-                self.collect(previous).ok();
+            if needed.is_some_and(|previous| self.collect(previous).is_err()) {
+                continue;
             }
             let encoded = self.encode();
             let step = self.schedule();
             let decoding = self.images.as_ref().is_some_and(Images::is_decoding);
-            let idle = !encoded && in_flight.is_none() && step.spans.is_empty() && step.admitted.is_empty();
-            stuck = idle && (decoding || self.jobs.values().any(|job| job.guide.is_waiting()));
+            let moved = encoded || step.spans.len() + step.admitted.len() + step.preempted.len() > 0;
+            stuck = !moved && in_flight.is_none() && (decoding || self.jobs.values().any(|job| job.guide.is_waiting()));
             let reused: Vec<_> = step.admitted.iter().filter(|(_, cached)| *cached > 0).map(|&(id, _)| id).collect();
             let mut next = self.submit(step, in_flight.is_some());
             if let Some(previous) = in_flight.take()
@@ -93,64 +106,18 @@ impl<B: Encoder> Worker<B> {
         }
     }
 
-    /// Handles every command that has arrived, sleeping until the first if `idle`. Returns false to stop.
-    fn receive(&mut self, inbox: &Receiver<Command>, idle: bool) -> bool {
-        if idle {
-            self.speculator.interrupt();
-        }
-        let mut command = if idle { self.rest(inbox) } else { inbox.try_recv() };
-        loop {
-            match command {
-                Ok(Command::Submit { first_id, requests, events }) => {
-                    let keys = &mut self.shared.image_keys.lock().unwrap_or_else(PoisonError::into_inner);
-                    for (index, request) in requests.into_iter().enumerate() {
-                        let (id, address) = (first_id + index as u64, Address { events: events.clone(), index });
-                        let guide =
-                            Guide::new(&request, id, self.capabilities.vocab_size, &self.commands, &self.watchdog);
-                        let (job, sequence) = Job::new(request, address, guide, &self.capabilities, keys);
-                        self.jobs.insert(id, job);
-                        self.scheduler.add(id, sequence);
-                    }
-                }
-                Ok(Command::Cancel(id)) => {
-                    self.scheduler.finish(id);
-                    self.close(id);
-                }
-                Ok(Command::Decoded(key, decoded)) => {
-                    if let Some(images) = &mut self.images {
-                        images.receive(key, decoded);
-                    }
-                }
-                Ok(Command::Followed(id, follower, found)) => {
-                    match self.jobs.get_mut(&id).map(|job| job.guide.receive(follower, found).map(|()| job.finish())) {
-                        Some(Ok(finish)) => self.advance(id, Outcome { finish, ..Outcome::default() }, false),
-                        Some(Err(cause)) => self.abort(id, cause.into()),
-                        None => {}
-                    }
-                }
-                Ok(Command::Stop) | Err(TryRecvError::Disconnected) => return false,
-                Err(TryRecvError::Empty) => return true,
-            }
-            command = inbox.try_recv();
-        }
-    }
-
-    /// Lets the backend prepare for later steps, and then sleeps, until a command arrives.
-    fn rest(&mut self, inbox: &Receiver<Command>) -> Result<Command, TryRecvError> {
-        loop {
-            match inbox.try_recv() {
-                Err(TryRecvError::Empty) if self.scheduler.store().runner.backend.prepare_while_idle() => {}
-                Err(TryRecvError::Empty) => return inbox.recv().map_err(TryRecvError::from),
-                command => return command,
-            }
-        }
+    fn is_empty(&self) -> bool {
+        self.scheduler.running() + self.scheduler.waiting() == 0
     }
 
     /// Does one step's share of the work on images, and returns whether there was any.
     fn encode(&mut self) -> bool {
         let Self { images: Some(images), scheduler, jobs, commands, outbox, counters, .. } = self else { return false };
         let pieces = counters.image_pieces;
-        if let Err(Failure(ids, error)) = images.advance(scheduler, jobs, commands, outbox, counters) {
+        let advanced = images.advance(scheduler, jobs, commands, outbox, counters);
+        // A sequence is admitted only once the loan is back, so its images have their memory.
+        scheduler.store().lend(if self.jobs_with_images == 0 { images.spare_bytes() } else { 0 });
+        if let Err(Failure(ids, error)) = advanced {
             tracing::error!(%error, requests = ids.len(), "an image could not be encoded");
             ids.into_iter().for_each(|id| self.abort(id, error.0.as_str().into()));
         }
@@ -172,9 +139,7 @@ impl<B: Encoder> Worker<B> {
         }
         for &(id, cached) in &step.admitted {
             if let Some(job) = self.jobs.get_mut(&id).filter(|job| job.preemptions == 0) {
-                job.start(cached, &mut self.outbox);
-                self.counters.cache_hits += u64::from(cached > 0);
-                self.counters.cached_tokens += cached as u64;
+                job.start(cached, &mut self.outbox, &mut self.counters);
             }
         }
         for &id in &step.too_long {
@@ -244,46 +209,25 @@ impl<B: Encoder> Worker<B> {
         }
     }
 
-    /// Fails the requests of `step`. The cache goes too: states of a step in flight may have reached it.
-    fn fail(&mut self, step: &Step, error: &Error) {
-        tracing::error!(%error, requests = step.spans.len(), "a step failed");
-        let message: Arc<str> = error.0.as_str().into();
-        step.spans.iter().for_each(|span| self.abort(span.id, Arc::clone(&message)));
-        self.scheduler.clear_cache();
-        self.counters.failed_steps += 1;
-        self.speculator.interrupt();
-        self.publish();
-    }
-
-    /// Fails what was built on a failed step: the next one, and the sequences that may have forked its states.
-    fn fail_dependents(&mut self, next: Option<(Step, Flight<B>)>, reused: &[SequenceId], error: &Error) {
-        if let Some((step, flight)) = next {
-            self.scheduler.store().runner.collect(flight).ok();
-            self.fail(&step, error);
-        }
-        reused.iter().for_each(|&id| self.abort(id, error.0.as_str().into()));
-        self.publish();
-    }
-
-    fn abort(&mut self, id: SequenceId, message: Arc<str>) {
-        self.scheduler.abort(id);
-        if let Some(job) = self.close(id) {
-            self.outbox.post(&job.address, Event::Failed(message));
-        }
-    }
-
     /// Frees a request's place in the queue, if it still has one.
     fn close(&mut self, id: SequenceId) -> Option<Job> {
         let job = self.jobs.remove(&id)?;
-        self.shared.live_requests.fetch_sub(1, Ordering::AcqRel);
+        self.shared.live_requests.fetch_sub(usize::from(!job.paused), Ordering::AcqRel);
+        self.counters.paused -= usize::from(job.paused);
+        self.jobs_with_images -= usize::from(job.images.is_some());
         Some(job)
     }
 
     /// Shows the counters to other threads, and then the events that they count.
     fn publish(&mut self) {
-        let counters = &mut self.counters;
-        (counters.running, counters.waiting) = (self.scheduler.running(), self.scheduler.waiting());
-        counters.used_bytes = self.scheduler.store().used_bytes() + self.images.as_ref().map_or(0, Images::used_bytes);
+        self.pause_slow_readers();
+        let (counters, running, tokens) =
+            (&mut self.counters, self.scheduler.running(), self.scheduler.running_tokens());
+        (counters.running, counters.waiting) = (running, self.scheduler.waiting());
+        let device = self.scheduler.store();
+        counters.used_bytes = device.used_bytes() + self.images.as_ref().map_or(0, Images::used_bytes);
+        let average_bytes = device.runner.backend.bytes_for(tokens / running.max(1));
+        counters.running_bytes = counters.used_bytes.min(running * average_bytes);
         counters.peak_bytes = counters.peak_bytes.max(counters.used_bytes);
         *self.shared.counters.lock().unwrap_or_else(PoisonError::into_inner) = *counters;
         self.outbox.send();

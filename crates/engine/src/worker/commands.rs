@@ -1,0 +1,71 @@
+//! What other threads ask of the engine.
+
+use std::sync::mpsc::Receiver;
+use std::sync::{Arc, PoisonError};
+use std::time::{Duration, Instant};
+
+use russet_kernels::Encoder;
+
+use super::Worker;
+use crate::Request;
+use crate::guide::Guide;
+use crate::handle::Command;
+use crate::job::{Job, Outcome};
+use crate::outbox::{Address, Mailbox};
+
+impl<B: Encoder> Worker<B> {
+    /// Handles every command that has arrived, sleeping until the first if `idle`. Returns false to stop.
+    pub(super) fn receive(&mut self, inbox: &Receiver<Command>, idle: bool) -> bool {
+        let first = if idle { self.rest(inbox) } else { None };
+        for command in first.into_iter().chain(inbox.try_iter()) {
+            match command {
+                Command::Submit(requests, mailbox) => self.add(requests, Arc::new(mailbox)),
+                Command::Cancel(id) => {
+                    self.scheduler.finish(id);
+                    self.close(id);
+                }
+                Command::CaughtUp(ids) => self.resume(ids),
+                Command::Decoded(key, decoded) => {
+                    if let Some(images) = &mut self.images {
+                        images.receive(key, decoded);
+                    }
+                }
+                Command::Followed(id, follower, found) => {
+                    match self.jobs.get_mut(&id).map(|job| job.guide.receive(follower, found).map(|()| job.finish())) {
+                        Some(Ok(finish)) => self.advance(id, Outcome { finish, ..Outcome::default() }, false),
+                        Some(Err(cause)) => self.abort(id, cause.into()),
+                        None => {}
+                    }
+                }
+                Command::Stop => return false,
+            }
+        }
+        true
+    }
+
+    /// Lets the backend prepare for later steps, and then sleeps, until a command arrives or a pause runs out.
+    fn rest(&mut self, inbox: &Receiver<Command>) -> Option<Command> {
+        self.speculator.interrupt();
+        loop {
+            if let Ok(command) = inbox.try_recv() {
+                return Some(command);
+            }
+            if !self.scheduler.store().runner.backend.prepare_while_idle() {
+                let time_left = self.pauses.expiry().map_or(Duration::MAX, |expiry| expiry - Instant::now());
+                return inbox.recv_timeout(time_left).ok();
+            }
+        }
+    }
+
+    fn add(&mut self, requests: Vec<Request>, mailbox: Arc<Mailbox>) {
+        let keys = &mut self.shared.image_keys.lock().unwrap_or_else(PoisonError::into_inner);
+        for (index, (id, request)) in mailbox.ids.clone().zip(requests).enumerate() {
+            let address = Address { mailbox: Arc::clone(&mailbox), index };
+            let guide = Guide::new(&request, id, self.capabilities.vocab_size, &self.commands, &self.watchdog);
+            let (job, sequence) = Job::new(request, address, guide, &self.capabilities, keys);
+            self.jobs_with_images += usize::from(job.images.is_some());
+            self.jobs.insert(id, job);
+            self.scheduler.add(id, sequence);
+        }
+    }
+}
