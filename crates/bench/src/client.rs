@@ -3,8 +3,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use russet_service::{ImageSource, Prompt};
 use serde_json::Value;
 
+use crate::picture;
 use crate::workload::TEMPERATURE;
 
 /// The longest that one request may take.
@@ -38,6 +40,11 @@ impl Completion<'_> {
     /// Chats are greedy, as requests for an edit or a fact usually are.
     pub fn temperature(&self) -> f64 {
         if self.chat { 0.0 } else { TEMPERATURE }
+    }
+
+    pub fn prompt(&self) -> Prompt {
+        let picture = self.picture.map(|file| ImageSource::File(file.into()));
+        if self.chat { picture::question(picture, self.prompt.into()) } else { Prompt::Text(self.prompt.into()) }
     }
 }
 

@@ -6,12 +6,10 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use fastrand::Rng;
 use futures_util::StreamExt;
-use russet_service::{
-    Content, Conversation, EventKind, ImageSource, Message, Params, Part, Prompt, Request, Role, Service, Usage,
-};
+use russet_service::{EventKind, ImageSource, Params, Prompt, Request, Service, Usage};
 
-use crate::median;
 use crate::workload::words;
+use crate::{median, picture};
 
 const PROMPT_WORDS: usize = 8;
 
@@ -63,10 +61,7 @@ pub async fn run(
 }
 
 fn prompt(image: Option<ImageSource>, text: String) -> Prompt {
-    let Some(image) = image else { return Prompt::Text(text) };
-    let content = Content::Parts(vec![Part::Image(image), Part::Text(text)]);
-    let message = Message { content, ..Message::new(Role::User, "") };
-    Prompt::Chat(Conversation { messages: vec![message], ..Conversation::default() })
+    if image.is_some() { picture::question(image, text) } else { Prompt::Text(text) }
 }
 
 impl fmt::Display for Results {

@@ -46,7 +46,7 @@ pub fn run<C: Client + Send>(work: &Workload, seed: u64, connect: impl Fn() -> R
     let mut random = Rng::with_seed(hasher.finish());
     let shared = &words(&mut random, work.shared);
     let prepare = |_| {
-        let picture = (work.input == Input::Picture).then(|| picture::jpeg(&mut random)).transpose()?;
+        let picture = (work.input == Input::Picture).then(|| picture::jpeg(picture::PHOTO, &mut random));
         Ok((connect()?, picture, random.fork()))
     };
     let clients = (0..work.clients).map(prepare).collect::<Result<Vec<_>>>()?;

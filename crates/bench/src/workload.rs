@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::picture::QUESTIONS;
 
 /// Each word is one token, with its leading space, in SmolLM2's vocabulary.
-const WORDS: [&str; 37] = [
+pub const WORDS: [&str; 37] = [
     "river", "stone", "light", "paper", "window", "garden", "market", "engine", "winter", "letter", "music", "table",
     "forest", "bridge", "water", "school", "animal", "family", "number", "picture", "morning", "village", "road",
     "house", "green", "small", "early", "quiet", "open", "found", "made", "took", "under", "over", "near", "before",

@@ -185,19 +185,27 @@ pub enum Effort {
     Max,
 }
 
+impl Effort {
+    /// The name that protocols use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Minimal => "minimal",
+            Self::Low => "low",
+            Self::Medium => "medium",
+            Self::High => "high",
+            Self::Max => "max",
+        }
+    }
+}
+
 impl FromStr for Effort {
     type Err = crate::RenderError;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        Ok(match name {
-            "none" => Self::None,
-            "minimal" => Self::Minimal,
-            "low" => Self::Low,
-            "medium" => Self::Medium,
-            "high" => Self::High,
-            "xhigh" | "max" => Self::Max,
-            _ => return Err(crate::RenderError::UnknownEffort(name.chars().take(40).collect())),
-        })
+        let levels = [Self::None, Self::Minimal, Self::Low, Self::Medium, Self::High, Self::Max];
+        let level = levels.into_iter().find(|level| level.name() == name).or((name == "xhigh").then_some(Self::Max));
+        level.ok_or_else(|| crate::RenderError::UnknownEffort(name.chars().take(40).collect()))
     }
 }
 

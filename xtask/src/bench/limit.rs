@@ -3,6 +3,7 @@
 use clap::ValueEnum;
 use serde::Deserialize;
 
+use super::features;
 use super::measure::{Metric, Report};
 use super::shape::{Matrix, Role, Shape};
 
@@ -55,6 +56,11 @@ impl Ceilings {
             Precision::Bf16 => self.bf16_gop_per_s.unwrap_or(self.f32_gop_per_s),
         }
     }
+
+    /// The least time for a step that reads `bytes` while it does `ops`.
+    fn seconds(&self, precision: Precision, bytes: f64, ops: f64) -> f64 {
+        (bytes / self.memory_gb_per_s).max(ops / self.arithmetic(precision)) / 1e9
+    }
 }
 
 /// Two operations for each weight that a token uses.
@@ -68,18 +74,33 @@ impl Shape {
         self.layers().flat_map(|layer| [layer.inputs, layer.outputs].concat()).chain([self.vocabulary("lm_head")])
     }
 
-    pub fn output_token_ops(&self) -> f64 {
+    fn output_token_ops(&self) -> f64 {
         ops(self.matrices())
-    }
-
-    /// Without the output matrix.
-    pub fn layer_ops(&self) -> f64 {
-        self.output_token_ops() - ops([self.vocabulary("lm_head")])
     }
 
     /// Nothing reads a prompt token's result, so its work ends with the last layer's keys and values.
     fn prompt_token_ops(&self) -> f64 {
-        self.layer_ops() - ops(self.layers().last().into_iter().flat_map(|layer| layer.outputs))
+        let unused = self.layers().last().into_iter().flat_map(|layer| layer.outputs);
+        self.output_token_ops() - ops(unused.chain([self.vocabulary("lm_head")]))
+    }
+
+    /// One token's attention over `context` others. Its operands have 16 bits, so each operation counts twice.
+    fn attention_ops(&self, context: f64) -> f64 {
+        2.0 * context * (4 * self.num_hidden_layers * self.num_attention_heads * self.head_dim) as f64
+    }
+
+    /// A feature's arithmetic over the plain request's. They differ only in the prompt tokens that need logits.
+    pub fn required_ratio(&self, report: &features::Report) -> f64 {
+        let prompts = report.new_tokens * (self.prompt_token_ops() + self.attention_ops(report.shared_tokens));
+        let with_logits = |rows: f64| prompts + rows * (self.output_token_ops() - self.prompt_token_ops());
+        with_logits(report.scored_tokens.max(report.clients)) / with_logits(report.clients)
+    }
+
+    /// The least time for replies to a cached prompt, whose keys and values a step reads once for all clients.
+    pub fn least_seconds(&self, precision: Precision, ceilings: &Ceilings, report: &features::Report) -> f64 {
+        let bytes = self.active_bytes(precision) + self.state_bytes(report.shared_tokens);
+        let ops = report.clients * (self.output_token_ops() + self.attention_ops(report.shared_tokens));
+        report.output_tokens / report.clients * ceilings.seconds(precision, bytes, ops)
     }
 
     /// The weights that one generated token reads.
@@ -111,8 +132,7 @@ impl Shape {
         let cached_tokens = (prompt_tokens + report.output_tokens / 2.0) / turns;
         let step_bytes =
             self.active_bytes(precision) + report.clients * self.state_bytes(cached_tokens / report.clients);
-        let step_ops = report.clients * self.output_token_ops();
-        let step = (step_bytes / (ceilings.memory_gb_per_s * 1e9)).max(step_ops / ops_per_s);
+        let step = ceilings.seconds(precision, step_bytes, report.clients * self.output_token_ops());
         let steps = (report.output_tokens - report.requests) / report.clients;
         match metric {
             Metric::StreamRate => Some(step * report.stream_tokens_per_s),
@@ -135,6 +155,15 @@ mod tests {
         assert_eq!(billions(Shape { num_hidden_layers: 24, ..GPT_OSS_20B_CUT }), 3.61);
         assert_eq!((SMOLLM2_360M.active_bytes(Precision::Four) / 1e6).ceil(), 204.0);
         assert_eq!(SMOLLM2_360M.state_bytes(1.0), 40.0 * 1024.0);
+    }
+
+    #[test]
+    fn only_logits_for_prompt_tokens_add_to_a_features_arithmetic() {
+        let reply = features::Report { clients: 64.0, shared_tokens: 8000.0, ..features::Report::default() };
+        assert_eq!(SMOLLM2_135M.required_ratio(&reply), 1.0);
+        // 134.5 million weights, of which a prompt token skips the 28.3 of the output matrix and 3.0 of the last layer.
+        let scored = features::Report { clients: 1.0, new_tokens: 1e6, scored_tokens: 1e6, ..Default::default() };
+        assert_eq!((SMOLLM2_135M.required_ratio(&scored) * 100.0).round(), 130.0);
     }
 
     #[test]

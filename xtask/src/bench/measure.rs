@@ -51,7 +51,6 @@ pub enum Metric {
     Rate,
     StreamRate,
     FirstToken,
-    Seconds,
     /// The wait for the answer to a second question, against that for the first.
     FollowUp,
     Copied,
@@ -64,17 +63,16 @@ impl Metric {
             Self::Rate => report.tokens_per_s,
             Self::StreamRate => report.stream_tokens_per_s,
             Self::FirstToken => report.first_token_s,
-            Self::Seconds => report.seconds,
             Self::FollowUp => 100.0 * report.follow_up_s / report.first_token_s,
             Self::Copied => 100.0 * report.copied_share,
             Self::PromptTokens => report.prompt_tokens,
         }
     }
 
-    /// A wait is turned over to give a speed-up; `Seconds` is a cost, and stays one.
+    /// A wait is turned over to give a speed-up.
     fn ratio(self, russet: f64, baseline: f64) -> Option<f64> {
         match self {
-            Self::Rate | Self::StreamRate | Self::Seconds => Some(russet / baseline),
+            Self::Rate | Self::StreamRate => Some(russet / baseline),
             Self::FirstToken => Some(baseline / russet),
             Self::FollowUp | Self::Copied | Self::PromptTokens => None,
         }
@@ -83,7 +81,7 @@ impl Metric {
     fn unit(self) -> &'static str {
         match self {
             Self::Rate | Self::StreamRate => "tokens/s",
-            Self::FirstToken | Self::Seconds => "s",
+            Self::FirstToken => "s",
             Self::FollowUp => "% of that wait",
             Self::Copied => "%",
             Self::PromptTokens => "tokens",
@@ -101,12 +99,6 @@ pub struct Bench<'a> {
 }
 
 impl Bench<'_> {
-    /// The machine's limits right now. The probe knows nothing of a GPU.
-    pub fn ceilings(&self) -> Result<Option<Ceilings>> {
-        let probe = || json(Command::new(self.russet).args(["bench", "--ceilings"]).args(self.device.flags()));
-        (self.device != Device::Mlx).then(probe).transpose()
-    }
-
     /// Measures every case once, and hands over each row, with its one sample, as soon as it is known.
     pub fn round(&self, russet_first: bool, ceilings: Option<&Ceilings>, mut record: impl FnMut(Row)) -> Result<()> {
         let russet = self.start_russet(self.plan.speculates)?;
@@ -124,18 +116,16 @@ impl Bench<'_> {
                     if let Entry::Vacant(entry) = peers.entry(setup) {
                         self.load(entry.insert(peer.start(*setup)?), "--workload warmup", peer.load_arguments(), 0)?;
                     }
-                    Some((&peers[setup], arguments, peer.load_arguments(), seed))
+                    Some((&peers[setup], peer.load_arguments()))
                 }
                 (Some(Baseline::NoSpeculation), _) => {
                     let server = without_speculation.take().map_or_else(|| self.start_russet(false), Ok)?;
-                    Some((&*without_speculation.insert(server), arguments, &[][..], seed))
+                    Some((&*without_speculation.insert(server), &[][..]))
                 }
-                // With the same seed, whichever came second would find its prompts in the cache.
-                (Some(Baseline::Russet(arguments)), _) => Some((&russet, arguments, &[][..], !seed)),
                 _ => None,
             };
             let ours = || self.load(&russet, arguments, &[], seed);
-            let theirs = || other.map(|(server, arguments, extra, seed)| self.load(server, arguments, extra, seed));
+            let theirs = || other.map(|(server, extra)| self.load(server, arguments, extra, seed));
             let (ours, theirs) = if russet_first {
                 (ours()?, theirs().transpose()?)
             } else {
@@ -148,11 +138,8 @@ impl Bench<'_> {
     }
 
     fn start_russet(&self, speculates: bool) -> Result<Server> {
-        let (name, flags) =
-            if speculates { ("russet", &[][..]) } else { ("russet-no-speculation", &["--speculation", "off"][..]) };
-        let mut serve = Command::new(self.russet);
-        serve.arg("serve").arg(self.model).args(self.device.flags()).args(flags);
-        let server = Server::start(name, serve)?;
+        let name = if speculates { "russet" } else { "russet-no-speculation" };
+        let server = serve(name, self.russet, self.model, self.device, speculates)?;
         self.load(&server, "--workload warmup", &[], 0)?;
         Ok(server)
     }
@@ -200,7 +187,23 @@ impl Bench<'_> {
     }
 }
 
+/// The machine's limits right now. The probe knows nothing of a GPU.
+pub fn ceilings(russet: &Path, device: Device) -> Result<Option<Ceilings>> {
+    let probe = || json(Command::new(russet).args(["bench", "--ceilings"]).args(device.flags()));
+    (device != Device::Mlx).then(probe).transpose()
+}
+
+pub fn serve(name: &str, russet: &Path, model: &Path, device: Device, speculates: bool) -> Result<Server> {
+    let mut serve = Command::new(russet);
+    serve.arg("serve").arg(model).args(device.flags()).args((!speculates).then_some("--speculation=off"));
+    Server::start(name, serve)
+}
+
+pub fn json_lines<T: DeserializeOwned>(command: &mut Command) -> Result<Vec<T>> {
+    let parse = |line| serde_json::from_str(line).with_context(|| format!("cannot read {line:?}"));
+    output(command)?.lines().map(parse).collect()
+}
+
 fn json<T: DeserializeOwned>(command: &mut Command) -> Result<T> {
-    let line = output(command)?;
-    serde_json::from_str(&line).with_context(|| format!("cannot read {line:?}"))
+    json_lines(command)?.pop().context("the command printed nothing")
 }

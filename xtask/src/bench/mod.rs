@@ -2,6 +2,7 @@
 
 mod chart;
 mod docs;
+mod features;
 mod limit;
 mod markdown;
 mod measure;
@@ -59,6 +60,15 @@ pub struct Options {
     /// Measure this binary instead of building one, and leave the docs as they are
     #[arg(long, value_name = "PATH")]
     russet: Option<PathBuf>,
+    /// Send the features suite's requests with this binary, where that of --russet is too old to
+    #[arg(long, value_name = "PATH", requires = "russet")]
+    driver: Option<PathBuf>,
+}
+
+impl Options {
+    fn chooses(&self, workload: &str) -> bool {
+        self.workload.is_empty() || self.workload.iter().any(|chosen| chosen == workload)
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -115,13 +125,16 @@ pub fn bench(options: &Options) -> Result<()> {
     let json = target().join("bench/results.json");
     let mut results = Results::default();
     let updates_docs = !(options.no_docs || options.no_peer || options.russet.is_some());
+    let mut publish = |table| {
+        results.update(table);
+        docs::save(&json, &results)?;
+        if updates_docs { docs::record(&root().join("docs"), &results) } else { Ok(()) }
+    };
+    if options.suite.contains(&Suite::Features) && features::names().any(|name| options.chooses(name)) {
+        publish(measure_features(options, device, &russet)?)?;
+    }
     for ((plan, model), peer) in plans.iter().zip(&models).zip(&peers) {
-        let bench = Bench { plan, device, russet: &russet, model, peer: peer.as_ref() };
-        measure(&bench, options.rounds, |table| {
-            results.update(table);
-            docs::save(&json, &results)?;
-            if updates_docs { docs::record(&root().join("docs"), &results) } else { Ok(()) }
-        })?;
+        measure(&Bench { plan, device, russet: &russet, model, peer: peer.as_ref() }, options.rounds, &mut publish)?;
     }
     results.tables.iter().for_each(|table| println!("\n{}", markdown::table(table)));
     eprintln!("Every round's figures are in {}", json.display());
@@ -142,12 +155,13 @@ fn plans(options: &Options, device: Device) -> Result<Vec<Plan>> {
     }
     let mut known: Vec<&str> = plans.iter().flat_map(|plan| &plan.cases).map(|case| case.name).collect();
     known.extend(plans.iter().filter_map(Plan::random_shape));
+    known.extend(features::names().filter(|_| options.suite.contains(&Suite::Features)));
     known.sort_unstable();
     known.dedup();
     if let Some(unknown) = options.workload.iter().find(|name| !known.contains(&name.as_str())) {
         bail!("the chosen suites have no workload `{unknown}`; they have {}", known.join(", "));
     }
-    let chosen = |name: &str| options.workload.is_empty() || options.workload.iter().any(|chosen| chosen == name);
+    let chosen = |name: &str| options.chooses(name);
     for plan in plans.iter_mut().filter(|plan| !plan.random_shape().is_some_and(chosen)) {
         plan.cases.retain(|case| chosen(case.name));
     }
@@ -169,7 +183,7 @@ fn measure(bench: &Bench<'_>, rounds: u8, mut publish: impl FnMut(Table) -> Resu
     for round in 1..=rounds {
         eprintln!("== {}: round {round} of {rounds}", plan.title);
         warn_if_busy();
-        let ceilings = bench.ceilings()?;
+        let ceilings = measure::ceilings(bench.russet, bench.device)?;
         probes.extend(ceilings);
         bench.round(round % 2 == 1, ceilings.as_ref(), |row| {
             eprintln!("{}", progress(&row));
@@ -180,6 +194,16 @@ fn measure(bench: &Bench<'_>, rounds: u8, mut publish: impl FnMut(Table) -> Resu
         publish(table.clone())?;
     }
     Ok(())
+}
+
+fn measure_features(options: &Options, device: Device, russet: &Path) -> Result<Table> {
+    let suite = features::Suite::start(device, russet, options.driver.as_deref().unwrap_or(russet))?;
+    warn_if_busy();
+    let ceilings = measure::ceilings(russet, device)?;
+    let mut table = suite.measure(|name| options.chooses(name), options.rounds, ceilings.as_ref());
+    let source = source(options.rounds, ceilings.as_slice(), Precision::Four)?;
+    table.rows.iter_mut().for_each(|row| row.source.clone_from(&source));
+    Ok(table)
 }
 
 /// llama.cpp's threads spin at barriers, so it loses far more than its share to other work, which flatters Russet.
@@ -205,6 +229,9 @@ fn warm_file_cache(model: &Path) -> Result<()> {
 }
 
 fn progress(row: &Row) -> String {
+    if let Some((column, cell)) = row.column.as_ref().zip(markdown::cell(row)) {
+        return format!("{} ({column}): {cell}", row.label);
+    }
     let sample = row.samples[0];
     let comparison = sample.baseline.map(|baseline| format!(", against {}", number(baseline)));
     let ratio = sample.ratio.map(|ratio| format!(" ({}×)", number(ratio)));

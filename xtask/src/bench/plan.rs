@@ -18,12 +18,10 @@ pub enum Suite {
     Shapes,
     /// From 1 to 64 clients
     Clients,
-    /// Scoring, prompt logprobs and gRPC, each beside the plain request that it should cost no more than
-    Costs,
-    /// `edit` beside the peer's n-gram speculation, and it and the serving workloads beside `--speculation off`
+    /// Every feature and interface, beside the plain request
+    Features,
+    /// `edit` beside the peer's n-gram speculation; it, a schema and the serving workloads beside `--speculation off`
     Speculation,
-    /// Decoding under a JSON Schema, beside free decoding
-    Structured,
     /// Questions about a picture to SmolVLM-256M in bf16, beside the peer
     Vision,
 }
@@ -93,8 +91,6 @@ pub enum Baseline {
     Peer(Setup),
     /// The same load on a second Russet, with `--speculation off`.
     NoSpeculation,
-    /// Another load on Russet, as the load generator's arguments.
-    Russet(String),
 }
 
 /// One row of a table.
@@ -108,7 +104,7 @@ impl Suite {
     /// The precision of the suite's models, if they come in only one.
     pub fn only_precision(self) -> Option<Precision> {
         match self {
-            Self::Shapes => Some(Precision::Four),
+            Self::Shapes | Self::Features => Some(Precision::Four),
             Self::Vision => Some(Precision::Bf16),
             _ => None,
         }
@@ -128,9 +124,8 @@ impl Suite {
         match self {
             Self::Serving => vec![plan("Serving", Some(device.peer()), serving(device, precision))],
             Self::Clients => vec![plan("Number of clients", None, clients())],
-            Self::Costs => {
-                vec![Plan { speculates: false, ..plan("Scoring, logprobs and gRPC", Some("Plain request"), costs()) }]
-            }
+            // It keeps its servers from round to round, and so has a plan of its own.
+            Self::Features => Vec::new(),
             Self::Shapes => Vec::from([LLAMA_1B, QWEN3_4B, QWEN3_5_08B, GPT_OSS_20B_CUT].map(|shape| Plan {
                 model: Model::Random(shape),
                 speculates: false,
@@ -141,17 +136,6 @@ impl Suite {
                 vec![
                     plan("Speculation beside the peer's", Some(device.peer()), beside_peer.into_iter().collect()),
                     plan("Speculation on and off", Some("Russet without it"), speculation()),
-                ]
-            }
-            Self::Structured => {
-                let masks = vec![
-                    constrained("schema", 1, "one stream", Metric::StreamRate, 0.95),
-                    constrained("schema", 8, "8 clients", Metric::Rate, 0.95),
-                ];
-                let keys = vec![constrained("schema-keys", 1, "one stream", Metric::StreamRate, 1.0)];
-                vec![
-                    Plan { speculates: false, ..plan("Masks, without speculation", Some("Free decoding"), masks) },
-                    plan("A schema of mostly fixed keys", Some("Free decoding"), keys),
                 ]
             }
             Self::Vision => {
@@ -217,13 +201,9 @@ fn speculation() -> Vec<Case> {
         let row = |&(label, metric, _): &ServingRow| figure(name, label, metric, Some(Target::Speedup(0.97)));
         case(name, name, Some(Baseline::NoSpeculation), rows.iter().map(row).collect())
     });
-    [edit(Baseline::NoSpeculation, 2.0)].into_iter().chain(others).collect()
-}
-
-fn constrained(name: &'static str, clients: usize, label: &str, metric: Metric, speedup: f64) -> Case {
-    let free = Baseline::Russet(format!("--workload single --clients {clients}"));
-    let figure = figure(name, label, metric, Some(Target::Speedup(speedup)));
-    case(name, &format!("{name} --clients {clients}"), Some(free), vec![figure])
+    let keys = figure("schema-keys", "one stream", Metric::StreamRate, Some(Target::Speedup(2.0)));
+    let keys = case("schema-keys", "schema-keys", Some(Baseline::NoSpeculation), vec![keys]);
+    [edit(Baseline::NoSpeculation, 2.0), keys].into_iter().chain(others).collect()
 }
 
 fn vision(baseline: Option<Baseline>) -> Vec<Case> {
@@ -251,24 +231,4 @@ fn clients() -> Vec<Case> {
         case("burst", &format!("burst --clients {clients}"), None, vec![figure])
     };
     [1, 2, 3, 5, 7, 16, 64].map(load).into()
-}
-
-fn costs() -> Vec<Case> {
-    let load = |name, arguments, plain: &str, label: &str, most| {
-        let figure = Figure { label: label.into(), metric: Metric::Seconds, target: Some(Target::Cost(most)) };
-        case(name, arguments, Some(Baseline::Russet(format!("--workload {plain}"))), vec![figure])
-    };
-    let with_output_matrix = SMOLLM2_360M.output_token_ops() / SMOLLM2_360M.layer_ops();
-    vec![
-        load("score", "score", "score-prefill", "64 items scored, beside a prefill of their distinct tokens", 1.3),
-        load(
-            "prompt-logprobs",
-            "prompt-logprobs",
-            "prefill",
-            "`prefill` with logprobs, beside without",
-            with_output_matrix * 1.15,
-        ),
-        load("grpc", "single --grpc", "single", "`single` over gRPC, beside HTTP", 1.0),
-        load("grpc", "burst --grpc", "burst", "`burst` over gRPC, beside HTTP", 1.0),
-    ]
 }

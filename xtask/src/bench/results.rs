@@ -19,6 +19,9 @@ pub struct Table {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Row {
     pub label: String,
+    /// Rows that have one are the cells of a grid, with a line for each label.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub column: Option<String>,
     pub unit: String,
     pub target: Option<Target>,
     /// One for each round.
@@ -73,7 +76,18 @@ impl Spread {
 
 impl Row {
     pub fn new(label: &str, unit: &str, target: Option<Target>, sample: Sample) -> Self {
-        Self { label: label.into(), unit: unit.into(), target, samples: vec![sample], source: String::new() }
+        Self {
+            label: label.into(),
+            column: None,
+            unit: unit.into(),
+            target,
+            samples: vec![sample],
+            source: String::new(),
+        }
+    }
+
+    fn is_in_place_of(&self, other: &Self) -> bool {
+        (&self.label, &self.column) == (&other.label, &other.column)
     }
 
     pub fn spread(&self, figure: impl Fn(&Sample) -> Option<f64>) -> Option<Spread> {
@@ -94,7 +108,7 @@ impl Row {
 impl Table {
     /// Adds the samples of `row` to the row with its label.
     pub fn add(&mut self, row: Row) {
-        match self.rows.iter_mut().find(|known| known.label == row.label) {
+        match self.rows.iter_mut().find(|known| known.is_in_place_of(&row)) {
             Some(known) => known.samples.extend(row.samples),
             None => self.rows.push(row),
         }
@@ -108,7 +122,7 @@ impl Results {
             return self.tables.push(newer);
         };
         for row in newer.rows {
-            match table.rows.iter_mut().find(|known| known.label == row.label) {
+            match table.rows.iter_mut().find(|known| known.is_in_place_of(&row)) {
                 Some(known) => *known = row,
                 None => table.rows.push(row),
             }

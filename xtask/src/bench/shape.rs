@@ -55,6 +55,16 @@ pub const SMOLLM2_360M: Shape = Shape {
     family: Family::Llama {},
 };
 
+pub const SMOLLM2_135M: Shape = Shape {
+    name: "SmolLM2-135M-Instruct",
+    hidden_size: 576,
+    intermediate_size: 1536,
+    num_hidden_layers: 30,
+    num_attention_heads: 9,
+    num_key_value_heads: 3,
+    ..SMOLLM2_360M
+};
+
 pub const LLAMA_1B: Shape = Shape {
     name: "Llama-3.2-1B",
     hidden_size: 2048,
