@@ -22,9 +22,11 @@ pub struct Compiler {
     lexicon: Arc<dyn Lexicon>,
     /// Holds the trie of all tokens, so it is built only once a constraint is used.
     factory: OnceLock<Result<ParserFactory, String>>,
-    /// By Lark text; the last used is first.
-    cache: Mutex<VecDeque<(String, Arc<dyn Grammar>)>>,
+    cache: Mutex<Cache>,
 }
+
+/// By Lark text and salt; the last used is first.
+type Cache = VecDeque<((String, Option<String>), Arc<dyn Grammar>)>;
 
 impl Compiler {
     /// Does no work yet.
@@ -32,22 +34,22 @@ impl Compiler {
         Self { lexicon: Arc::new(lexicon), factory: OnceLock::new(), cache: Mutex::default() }
     }
 
-    /// Blocks until `constraint` is compiled and the first mask is known.
-    pub fn compile(&self, constraint: &Constraint) -> Result<Arc<dyn Grammar>, GrammarError> {
-        let lark = constraint.lark()?;
-        let cached = self.cache().iter().find(|(key, _)| *key == lark).map(|(_, grammar)| Arc::clone(grammar));
+    /// Blocks until `constraint` is compiled and the first mask is known. Only calls with the same `salt` share work.
+    pub fn compile(&self, constraint: &Constraint, salt: Option<&str>) -> Result<Arc<dyn Grammar>, GrammarError> {
+        let own = (constraint.lark()?, salt.map(str::to_owned));
+        let cached = self.cache().iter().find(|(key, _)| *key == own).map(|(_, grammar)| Arc::clone(grammar));
         let grammar = match cached {
             Some(grammar) => grammar,
-            None => self.build_on_large_stack(&lark).map_err(|cause| explain(constraint, &cause))?,
+            None => self.build_on_large_stack(&own.0).map_err(|cause| explain(constraint, &cause))?,
         };
         let mut cache = self.cache();
-        cache.retain(|(key, _)| *key != lark);
-        cache.push_front((lark, Arc::clone(&grammar)));
+        cache.retain(|(key, _)| *key != own);
+        cache.push_front((own, Arc::clone(&grammar)));
         cache.truncate(CACHE_ENTRIES);
         Ok(grammar)
     }
 
-    fn cache(&self) -> MutexGuard<'_, VecDeque<(String, Arc<dyn Grammar>)>> {
+    fn cache(&self) -> MutexGuard<'_, Cache> {
         self.cache.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

@@ -46,7 +46,7 @@ impl Lexicon for Bytes {
 }
 
 fn compile(constraint: &Constraint) -> Arc<dyn Grammar> {
-    Compiler::new(Bytes::new()).compile(constraint).unwrap_or_else(|error| panic!("{constraint:?} {error}"))
+    Compiler::new(Bytes::new()).compile(constraint, None).unwrap_or_else(|error| panic!("{constraint:?} {error}"))
 }
 
 /// Whether `text` can be generated as a whole, with the longest allowed token at each position.
@@ -150,13 +150,14 @@ fn an_interrupted_matcher_fails_alone() {
 #[test]
 fn the_latest_grammars_are_kept() {
     let compiler = Compiler::new(Bytes::new());
-    let compile = |number: usize| compiler.compile(&Constraint::Regex(number.to_string())).unwrap();
+    let compile = |number: usize| compiler.compile(&Constraint::Regex(number.to_string()), None).unwrap();
     let (used, unused) = (compile(0), compile(1));
     for number in 2..40 {
         compile(number);
         assert!(Arc::ptr_eq(&used, &compile(0)));
     }
     assert!(!Arc::ptr_eq(&unused, &compile(1)));
+    assert!(!Arc::ptr_eq(&used, &compiler.compile(&Constraint::Regex("0".into()), Some("salt")).unwrap()));
 }
 
 #[test]
@@ -196,7 +197,7 @@ fn a_refusal_names_its_cause_on_one_short_line() {
     ];
     let compiler = Compiler::new(Bytes::new());
     for (constraint, cause) in cases {
-        let message = compiler.compile(&constraint).unwrap_err().to_string();
+        let message = compiler.compile(&constraint, None).unwrap_err().to_string();
         println!("{message}");
         assert!(message.contains(cause) && message.len() < 500 && !message.contains('\n'), "{cause}: {message}");
     }

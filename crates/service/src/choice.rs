@@ -7,7 +7,9 @@ use std::time::Instant;
 use russet_chat::{Piece, Stop, TextStream, Vocabulary};
 use russet_engine::{Event as EngineEvent, Logprob, TokenLogprobs};
 
+use crate::deadline::Stamped;
 use crate::reply::call_id;
+use crate::timeline::Timeline;
 use crate::validate::Plan;
 use crate::{Candidate, EventKind, Finish, FinishReason, Logprobs, Passage, Progress, Token, Usage};
 
@@ -17,13 +19,12 @@ pub(crate) struct ChoiceState {
     /// Whether this is its prompt's first choice, which stands for the prompt in progress and usage.
     pub(crate) leads: bool,
     pub(crate) usage: Usage,
+    pub(crate) timeline: Timeline,
     text: TextStream,
     /// How many calls have started.
     calls: usize,
     stage: Stage,
     next_logprobs: Vec<Candidate>,
-    admitted: Instant,
-    first_token: Option<Instant>,
 }
 
 /// How far a choice has come. Only a prompt's first choice has the engine score it.
@@ -31,7 +32,7 @@ enum Stage {
     /// The prompt is still to be reported, and these are its scores so far.
     Scoring(Vec<TokenLogprobs>),
     /// The first choice has yet to report the prompt, and these events wait for that.
-    Waiting(Vec<EngineEvent>),
+    Waiting(Vec<Stamped>),
     /// The first choice's report is to be repeated.
     Adopted(Passage),
     Generating,
@@ -39,7 +40,13 @@ enum Stage {
 }
 
 impl ChoiceState {
-    pub(crate) fn new(plan: Arc<Plan>, prompt_index: usize, leads: bool, vocabulary: Arc<Vocabulary>) -> Self {
+    pub(crate) fn new(
+        plan: Arc<Plan>,
+        prompt_index: usize,
+        leads: bool,
+        vocabulary: Arc<Vocabulary>,
+        timeline: Timeline,
+    ) -> Self {
         Self {
             usage: Usage { prompt_tokens: plan.prompt.len(), ..Usage::default() },
             text: TextStream::new(vocabulary, plan.text.clone()),
@@ -50,40 +57,44 @@ impl ChoiceState {
                 None => Stage::Generating,
             },
             next_logprobs: Vec::new(),
-            admitted: Instant::now(),
-            first_token: None,
+            timeline,
             plan,
             prompt_index,
             leads,
         }
     }
 
+    pub(crate) fn is_finished(&self) -> bool {
+        matches!(self.stage, Stage::Finished)
+    }
+
     /// Appends what `event` means to `out`. Nothing more may be passed after an error.
-    pub(crate) fn translate(&mut self, event: EngineEvent, out: &mut VecDeque<EventKind>) -> Result<(), Arc<str>> {
+    pub(crate) fn translate(&mut self, (event, now): Stamped, out: &mut VecDeque<EventKind>) -> Result<(), Arc<str>> {
         match (event, &mut self.stage) {
             (_, Stage::Finished) => {}
             (EngineEvent::Failed(message), _) => return Err(message),
-            (event, Stage::Waiting(held)) => held.push(event),
+            (event, Stage::Waiting(held)) => held.push((event, now)),
             (EngineEvent::PromptLogprobs(more), Stage::Scoring(scores)) => scores.extend(more),
-            (event, _) => self.advance(event, out),
+            (event, _) => self.advance(event, now, out),
         }
         Ok(())
     }
 
     /// Takes the first choice's report on the prompt, and gives back the events that waited for it.
-    pub(crate) fn adopt_prompt(&mut self, prompt: &Passage) -> Vec<EngineEvent> {
+    pub(crate) fn adopt_prompt(&mut self, prompt: &Passage) -> Vec<Stamped> {
         match std::mem::replace(&mut self.stage, Stage::Adopted(prompt.clone())) {
             Stage::Waiting(held) => held,
             _ => Vec::new(),
         }
     }
 
-    fn advance(&mut self, event: EngineEvent, out: &mut VecDeque<EventKind>) {
+    fn advance(&mut self, event: EngineEvent, now: Instant, out: &mut VecDeque<EventKind>) {
         match event {
             EngineEvent::Progress { cached, processed, .. } => {
                 self.usage.cached_tokens = cached;
+                self.timeline.run(now);
                 if self.plan.progress && self.leads {
-                    let (total, elapsed) = (self.usage.prompt_tokens, self.admitted.elapsed());
+                    let (total, elapsed) = (self.usage.prompt_tokens, self.timeline.since_admission(now));
                     out.push_back(EventKind::Progress(Progress { total, cached, processed, elapsed }));
                 }
             }
@@ -92,7 +103,7 @@ impl ChoiceState {
                 self.usage.drafted_tokens = drafts.drafted as usize;
                 self.usage.accepted_tokens = drafts.accepted as usize;
                 out.extend(self.take_prompt());
-                self.token(Token { id: token, logprobs: logprobs.map(Logprobs::from) }, out);
+                self.token(Token { id: token, logprobs: logprobs.map(Logprobs::from) }, now, out);
             }
             EngineEvent::Finished { reason, preemptions } => {
                 out.extend(self.take_prompt());
@@ -111,21 +122,21 @@ impl ChoiceState {
                 let (pieces, stop) = self.text.finish(!by_itself);
                 self.report(Vec::new(), pieces, out);
                 let reason = if by_itself && self.calls > 0 { FinishReason::ToolCalls } else { reason };
-                out.push_back(self.finish(stop.map_or(reason, FinishReason::from), preemptions));
+                out.push_back(self.finish(stop.map_or(reason, FinishReason::from), now, preemptions));
             }
             EngineEvent::PromptLogprobs(_) | EngineEvent::Failed(_) => {}
         }
     }
 
-    fn token(&mut self, token: Token, out: &mut VecDeque<EventKind>) {
-        self.first_token.get_or_insert_with(Instant::now);
+    fn token(&mut self, token: Token, now: Instant, out: &mut VecDeque<EventKind>) {
+        self.timeline.output(now, &self.usage);
         self.usage.completion_tokens += 1;
         let ends = self.is_stop_token(token.id) || self.plan.end_tokens.contains(&token.id);
         let (pieces, stop) =
             if ends && !self.plan.text.include_stop { Default::default() } else { self.text.push(token.id) };
         self.usage.reasoning_tokens = self.text.reasoning_tokens();
         self.report(vec![token], pieces, out);
-        out.extend(stop.map(|stop| self.finish(stop.into(), 0)));
+        out.extend(stop.map(|stop| self.finish(stop.into(), now, 0)));
     }
 
     /// `tokens` come first, with the text if that does.
@@ -161,15 +172,14 @@ impl ChoiceState {
         Some(EventKind::Prompt(Passage { text: self.plan.echo.clone().unwrap_or_default(), tokens }))
     }
 
-    fn finish(&mut self, reason: FinishReason, preemptions: usize) -> EventKind {
+    fn finish(&mut self, reason: FinishReason, now: Instant, preemptions: usize) -> EventKind {
         self.stage = Stage::Finished;
-        let now = Instant::now();
-        let first_token = self.first_token.unwrap_or(now);
+        let (prefill_time, decode_time) = self.timeline.finish(now, &reason, &self.usage);
         EventKind::Finish(Finish {
             reason,
             usage: self.usage,
-            prefill_time: first_token - self.admitted,
-            decode_time: now - first_token,
+            prefill_time,
+            decode_time,
             preemptions,
             next_logprobs: std::mem::take(&mut self.next_logprobs),
         })

@@ -1,70 +1,94 @@
-//! A request's time limit.
+//! What ends a request early: its time limit, or the end of a shutdown.
 
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use russet_engine::Events;
+use russet_engine::{Event, Events};
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep_until};
 
 use crate::Error;
+use crate::shutdown::Phase;
 
-/// Resolves to an error when a request's time is up, and never if it has no limit.
+/// One of the engine's events, and when it was sent.
+pub(crate) type Stamped = (Event, Instant);
+
+/// Resolves to an error when a request's time is up.
 ///
 /// It keeps the engine's events, and a task of its own drops them at that time. So the work stops even if nothing polls
 /// the request, as when its client has stopped reading.
 pub(crate) struct Deadline {
-    events: Arc<Mutex<Option<Events>>>,
-    timer: Option<Timer>,
+    slot: Arc<Mutex<Slot>>,
+    task: JoinHandle<Error>,
 }
 
-struct Timer {
-    limit: Duration,
-    expiry: Instant,
-    task: JoinHandle<()>,
+enum Slot {
+    Preparing,
+    Admitted(Events),
+    Expired,
 }
 
 impl Deadline {
-    pub(crate) fn after(limit: Option<Duration>) -> Self {
-        let events = Arc::<Mutex<_>>::default();
-        let timer = limit.and_then(|limit| {
-            let (events, expiry) = (Arc::clone(&events), Instant::now().checked_add(limit)?);
-            Some(Timer { limit, expiry, task: tokio::spawn(sleep_until(expiry).map(move |()| *lock(&events) = None)) })
+    pub(crate) fn new(limit: Option<Duration>, mut phase: watch::Receiver<Phase>) -> Self {
+        let slot = Arc::new(Mutex::new(Slot::Preparing));
+        let (expiring, time) = (Arc::clone(&slot), limit.unwrap_or(Duration::MAX));
+        let timer = tokio::time::sleep(time);
+        let task = tokio::spawn(async move {
+            let error = tokio::select! {
+                () = timer, if limit.is_some() => Error::timeout(time),
+                _ = phase.wait_for(|&phase| phase == Phase::Aborted) => {
+                    Error::unavailable("the server shut down before the request finished; send it again")
+                }
+            };
+            *lock(&expiring) = Slot::Expired;
+            error
         });
-        Self { events, timer }
+        Self { slot, task }
     }
 
     /// Keeps the events of the admitted request, if there is time left.
     pub(crate) fn watch(&self, events: Events) {
-        let mut kept = self.events();
-        *kept = self.timer.as_ref().is_none_or(|timer| Instant::now() < timer.expiry).then_some(events);
+        if let slot @ Slot::Preparing = &mut *lock(&self.slot) {
+            *slot = Slot::Admitted(events);
+        }
     }
 
-    /// `None` before admission, and once the time is up.
-    pub(crate) fn events(&self) -> MutexGuard<'_, Option<Events>> {
-        lock(&self.events)
+    /// Stops one choice.
+    pub(crate) fn cancel(&self, choice: usize) {
+        if let Slot::Admitted(events) = &mut *lock(&self.slot) {
+            events.cancel(choice);
+        }
+    }
+
+    /// The next event with its choice, or the error once the time is up.
+    pub(crate) fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<(usize, Stamped)>, Error>> {
+        if let Slot::Admitted(events) = &mut *lock(&self.slot)
+            && let Poll::Ready(received) = events.poll_recv(context)
+        {
+            return Poll::Ready(Ok(received.map(|(choice, event)| (choice, (event, events.sent_at())))));
+        }
+        self.poll_unpin(context).map(Err)
     }
 }
 
-fn lock(events: &Mutex<Option<Events>>) -> MutexGuard<'_, Option<Events>> {
-    events.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock(slot: &Mutex<Slot>) -> MutexGuard<'_, Slot> {
+    slot.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Future for Deadline {
     type Output = Error;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Error> {
-        let Some(Timer { limit, task, .. }) = &mut self.timer else { return Poll::Pending };
-        task.poll_unpin(context).map(|_| Error::timeout(*limit))
+        self.task.poll_unpin(context).map(|ended| ended.unwrap_or_else(|_| Error::stopped()))
     }
 }
 
 impl Drop for Deadline {
     fn drop(&mut self) {
-        *self.events() = None;
-        self.timer.iter().for_each(|timer| timer.task.abort());
+        *lock(&self.slot) = Slot::Expired;
+        self.task.abort();
     }
 }

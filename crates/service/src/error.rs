@@ -6,6 +6,8 @@ use std::time::Duration;
 use russet_chat::RenderError;
 use russet_engine::{InvalidParam, SubmitError};
 
+use crate::limits;
+
 /// A field of a request. A frontend maps the ones that its protocol spells differently.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "each is the field of that name in a request or conversation")]
@@ -40,6 +42,7 @@ pub enum Field {
     PromptLogprobs,
     PromptLogprobsStart,
     LogprobTokenIds,
+    CacheSalt,
     Query,
     Items,
     LabelTokenIds,
@@ -103,6 +106,7 @@ impl Field {
             Self::PromptLogprobs => "prompt_logprobs",
             Self::PromptLogprobsStart => "logprob_start_len",
             Self::LogprobTokenIds => "logprob_token_ids",
+            Self::CacheSalt => "cache_salt",
             Self::Query => "query",
             Self::Items => "items",
             Self::LabelTokenIds => "label_token_ids",
@@ -123,10 +127,23 @@ pub enum ErrorKind {
     Overloaded,
     /// The time limit passed.
     Timeout,
-    /// The engine has stopped.
+    /// The server is shutting down, or its engine has stopped.
     Unavailable,
     /// A step failed.
     Internal,
+}
+
+impl ErrorKind {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Invalid => "invalid",
+            Self::TooLong => "too_long",
+            Self::Overloaded => "overloaded",
+            Self::Timeout => "timeout",
+            Self::Unavailable => "unavailable",
+            Self::Internal => "internal",
+        }
+    }
 }
 
 /// A refusal or a failure.
@@ -136,12 +153,13 @@ pub struct Error {
     field: Option<Field>,
     /// With a field, the rest of a sentence that starts with its name.
     problem: String,
+    retry_after: Duration,
 }
 
 impl Error {
     /// A refusal. `problem` completes a sentence that starts with the field's name, and gives the remedy.
     pub fn invalid(field: Field, problem: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Invalid, field: Some(field), problem: problem.into() }
+        Self { field: Some(field), ..Self::failure(ErrorKind::Invalid, problem.into()) }
     }
 
     /// Refuses a field that needs a feature, such as "beam search", that the server does not have.
@@ -150,7 +168,7 @@ impl Error {
     }
 
     pub(crate) fn too_long(field: Field, problem: String) -> Self {
-        Self { kind: ErrorKind::TooLong, field: Some(field), problem }
+        Self { field: Some(field), ..Self::failure(ErrorKind::TooLong, problem) }
     }
 
     pub(crate) fn timeout(limit: Duration) -> Self {
@@ -159,6 +177,10 @@ impl Error {
 
     pub(crate) fn overloaded(problem: &str) -> Self {
         Self::failure(ErrorKind::Overloaded, problem.into())
+    }
+
+    pub(crate) fn unavailable(problem: &str) -> Self {
+        Self::failure(ErrorKind::Unavailable, problem.into())
     }
 
     pub(crate) fn stopped() -> Self {
@@ -170,7 +192,7 @@ impl Error {
     }
 
     fn failure(kind: ErrorKind, problem: String) -> Self {
-        Self { kind, field: None, problem }
+        Self { kind, field: None, problem, retry_after: limits::RETRY_AFTER }
     }
 
     /// Names `to` in place of `from`.
@@ -181,6 +203,15 @@ impl Error {
     /// Says which entry of a batch is at fault.
     pub(crate) fn in_entry(self, index: usize) -> Self {
         Self { problem: format!("(entry {index} of the batch) {}", self.problem), ..self }
+    }
+
+    pub(crate) fn retried_after(self, wait: Duration) -> Self {
+        Self { retry_after: Duration::from_secs(wait.as_secs_f64().ceil() as u64).max(limits::RETRY_AFTER), ..self }
+    }
+
+    /// For an [overloaded](ErrorKind::Overloaded) server, when to try again: a whole number of seconds, at least one.
+    pub fn retry_after(&self) -> Option<Duration> {
+        (self.kind == ErrorKind::Overloaded).then_some(self.retry_after)
     }
 
     /// The class.
@@ -238,7 +269,7 @@ impl From<SubmitError> for Error {
         match error {
             SubmitError::Invalid(invalid) => invalid.into(),
             SubmitError::QueueFull => Self::overloaded(&error.to_string()),
-            SubmitError::Stopped => Self::failure(ErrorKind::Unavailable, error.to_string()),
+            SubmitError::Stopped => Self::unavailable(&error.to_string()),
         }
     }
 }

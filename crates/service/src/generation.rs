@@ -5,14 +5,17 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use futures_util::{FutureExt, Stream, StreamExt};
-use russet_engine::{Event as EngineEvent, Events};
+use futures_util::{Stream, StreamExt};
 
 use crate::choice::ChoiceState;
-use crate::deadline::Deadline;
-use crate::images::Reservation;
+use crate::deadline::{Deadline, Stamped};
+use crate::metrics::Ending;
+use crate::request_log::Work;
+use crate::timeline::Timeline;
 use crate::validate::Plan;
-use crate::{Choice, Completion, Error, Event, EventKind, Finish, Passage, Service, ToolCall, Usage};
+use crate::{
+    Choice, Completion, Error, ErrorKind, Event, EventKind, Finish, Passage, RequestLog, Service, ToolCall, Usage,
+};
 
 /// The events of one request. It ends after the last choice's [`EventKind::Finish`], or after an error, which ends
 /// every choice. Dropping it cancels the request within a step.
@@ -25,8 +28,9 @@ pub struct Generation {
     current: usize,
     unfinished: usize,
     /// Events that waited for their prompt's scores, and come before any more of the engine's.
-    released: VecDeque<(usize, EngineEvent)>,
-    _image_memory: Option<Reservation>,
+    released: VecDeque<(usize, Stamped)>,
+    id: String,
+    log: RequestLog,
     service: Service,
 }
 
@@ -43,17 +47,18 @@ struct Collected {
 impl Generation {
     pub(crate) fn new(
         service: Service,
-        events: Events,
+        log: RequestLog,
         plans: Vec<Plan>,
+        timeline: &Timeline,
         deadline: Deadline,
-        image_memory: Option<Reservation>,
     ) -> Self {
         let vocabulary = service.0.text.tokenizer.vocabulary();
         let choices = plans.into_iter().map(Arc::new).enumerate().flat_map(|(prompt, plan)| {
             let choices = 0..plan.choices;
-            choices.map(move |choice| ChoiceState::new(Arc::clone(&plan), prompt, choice == 0, Arc::clone(vocabulary)))
+            choices.map(move |choice| {
+                ChoiceState::new(Arc::clone(&plan), prompt, choice == 0, Arc::clone(vocabulary), timeline.clone())
+            })
         });
-        deadline.watch(events);
         let (ready, released) = Default::default();
         let choices: Vec<_> = choices.collect();
         Self {
@@ -63,9 +68,15 @@ impl Generation {
             ready,
             current: 0,
             released,
-            _image_memory: image_memory,
+            id: log.id(),
+            log,
             service,
         }
+    }
+
+    /// The id in the request's log line: the client's, or 32 random hexadecimal digits.
+    pub fn id(&self) -> &str {
+        &self.id
     }
 
     /// How many choices there are, over all prompts.
@@ -143,32 +154,49 @@ impl Generation {
         loop {
             let Some(deadline) = &mut self.deadline else { return Poll::Ready(Ok(None)) };
             if let Some(kind) = self.ready.pop_front() {
-                if let (EventKind::Finish(_), Some(events)) = (&kind, deadline.events().as_mut()) {
+                if let EventKind::Finish(_) = kind {
                     // The engine knows nothing of stop strings, and may be some tokens ahead.
-                    events.cancel(self.current);
+                    deadline.cancel(self.current);
                 }
                 return Poll::Ready(Ok(Some(Event { choice: self.current, kind })));
             }
             if self.unfinished == 0 {
                 return Poll::Ready(Ok(None));
             }
-            if let Poll::Ready(error) = deadline.poll_unpin(context) {
-                return Poll::Ready(Err(error));
-            }
             let received = match self.released.pop_front() {
                 Some(released) => Some(released),
-                // Without events, the deadline is about to wake this task.
-                None => ready!(deadline.events().as_mut().map_or(Poll::Pending, |events| events.poll_recv(context))),
+                None => ready!(deadline.poll_event(context))?,
             };
             let Some((choice, event)) = received else { return Poll::Ready(Ok(None)) };
             if let Err(message) = self.translate(choice, event) {
-                self.service.health()?;
-                return Poll::Ready(Err(Error::internal(&*message)));
+                let has_stopped = !self.service.0.engine.is_healthy();
+                return Poll::Ready(Err(if has_stopped { Error::stopped() } else { Error::internal(&*message) }));
             }
         }
     }
 
-    fn translate(&mut self, choice: usize, event: EngineEvent) -> Result<(), Arc<str>> {
+    /// Lets go of the engine, and accounts for the request. Only the first call counts.
+    fn end(&mut self, error: Option<&Error>) {
+        if self.deadline.take().is_none() {
+            return;
+        }
+        let metrics = &self.service.0.metrics;
+        let has_failed = error.is_some_and(|error| error.kind() == ErrorKind::Internal || *error == Error::stopped());
+        (0..self.unfinished).for_each(|_| metrics.count_ending(if has_failed { Ending::Error } else { Ending::Abort }));
+        for siblings in self.choices.chunk_by(|one, next| one.prompt_index == next.prompt_index) {
+            let longest = siblings.iter().map(|choice| choice.usage.completion_tokens).max();
+            if let Some(longest) = longest.filter(|_| siblings.iter().all(ChoiceState::is_finished)) {
+                metrics.longest_output.observe(longest as f64);
+            }
+        }
+        let soonest = |time: fn(&Timeline) -> _| self.choices.iter().filter_map(|choice| time(&choice.timeline)).min();
+        let (queue_time, first_token_time) = (soonest(Timeline::queue_time), soonest(Timeline::first_token_time));
+        let work = Work { choices: self.choices(), usage: self.usage(), queue_time, first_token_time };
+        self.log.set_work(work, self.unfinished == 0);
+        error.inspect(|error| self.log.set_error(error));
+    }
+
+    fn translate(&mut self, choice: usize, event: Stamped) -> Result<(), Arc<str>> {
         self.current = choice;
         let state = &mut self.choices[choice];
         state.translate(event, &mut self.ready)?;
@@ -188,9 +216,17 @@ impl Stream for Generation {
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let item = ready!(self.poll_event(context)).transpose();
-        if !matches!(item, Some(Ok(_))) {
-            self.deadline = None;
+        match &item {
+            Some(Ok(_)) => {}
+            Some(Err(error)) => self.end(Some(error)),
+            None => self.end(None),
         }
         Poll::Ready(item)
+    }
+}
+
+impl Drop for Generation {
+    fn drop(&mut self) {
+        self.end(None);
     }
 }

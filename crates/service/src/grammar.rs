@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use russet_chat::Tokenizer;
 use russet_engine::Grammar;
-use russet_grammar::{Compiler, Constraint, Lexicon};
+use russet_grammar::{Compiler, Constraint, GrammarError, Lexicon};
 
 use crate::pool::Pool;
 use crate::{Error, Field, ModelInfo};
@@ -24,11 +24,15 @@ impl Grammars {
     }
 
     /// A refusal names `field`.
-    pub(crate) async fn compile(&self, constraint: &Constraint, field: Field) -> Result<Arc<dyn Grammar>, Error> {
-        let (compiler, constraint) = (Arc::clone(&self.compiler), constraint.clone());
-        self.pool
-            .run(move || compiler.compile(&constraint).map_err(|error| Error::invalid(field, error.to_string())))
-            .await
+    pub(crate) async fn compile(
+        &self,
+        constraint: &Arc<Constraint>,
+        salt: &Option<Arc<str>>,
+        field: Field,
+    ) -> Result<Arc<dyn Grammar>, Error> {
+        let (compiler, constraint, salt) = (Arc::clone(&self.compiler), Arc::clone(constraint), salt.clone());
+        let refusal = move |error: GrammarError| Error::invalid(field, error.to_string());
+        self.pool.run(move || compiler.compile(&constraint, salt.as_deref()).map_err(refusal)).await
     }
 }
 

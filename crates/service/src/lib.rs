@@ -6,6 +6,8 @@
 
 #![forbid(unsafe_code)]
 
+mod admission;
+mod budget;
 mod choice;
 mod deadline;
 mod error;
@@ -13,15 +15,20 @@ mod event;
 mod generation;
 mod grammar;
 mod images;
+mod intake;
 pub mod limits;
+mod metrics;
 mod pool;
 mod reply;
 mod request;
+mod request_log;
 mod score;
 mod service;
+mod shutdown;
 mod size;
 mod start;
 mod text;
+mod timeline;
 mod validate;
 
 pub use error::{Error, ErrorKind, Field};
@@ -30,7 +37,9 @@ pub use event::{
     Usage,
 };
 pub use generation::Generation;
+pub use intake::{Claim, Refusal};
 pub use request::{Params, Prompt, Request, ScoreRequest, ToolChoice};
+pub use request_log::RequestLog;
 pub use russet_chat::{Content, Conversation, Effort, ImageSource, Message, Part, Role, Tool, ToolCall};
 pub use russet_engine::Counters;
 pub use russet_grammar::Constraint;

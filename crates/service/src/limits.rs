@@ -10,6 +10,23 @@ pub const fn request_bytes(model_takes_images: bool) -> usize {
     if model_takes_images { 128 << 20 } else { 32 << 20 }
 }
 
+/// The bytes a second at which a request must arrive.
+pub const UPLOAD_RATE: usize = 16 << 10;
+
+/// How far a request may fall behind [`UPLOAD_RATE`], and so its longest pause.
+pub const UPLOAD_DELAY: Duration = Duration::from_secs(30);
+
+/// Levels of lists and objects in a JSON text.
+pub const NESTING: usize = 100;
+
+/// Entries of lists and objects in one request, other than the token ids of its prompts and labels. Those of a schema
+/// that is sent as a string count too.
+pub const VALUES: usize = 256 << 10;
+
+/// Bytes that all requests hold from their arrival to their admission: their text, and an estimate of its parse. A
+/// request that would exceed it is told to try again.
+pub const INTAKE_BYTES: usize = 512 << 20;
+
 /// Prompts in one request, or items to score.
 pub const PROMPTS: usize = 1024;
 
@@ -67,3 +84,12 @@ pub const FETCH_TIME: Duration = Duration::from_secs(30);
 /// Bytes that the images of all admitted requests hold: resized pixels, or the file of one that was seen before. A
 /// request that would exceed it is told to try again.
 pub const HELD_IMAGE_BYTES: usize = 2 << 30;
+
+/// How long a client that finds the server full is told to wait, at least.
+pub const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+/// Characters in a cache salt.
+pub const CACHE_SALT_CHARS: usize = 1024;
+
+/// Bytes of a client's request id. A longer one is cut.
+pub const ID_BYTES: usize = 256;

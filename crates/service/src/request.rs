@@ -124,6 +124,9 @@ pub struct Params {
     pub echo: bool,
     /// Whether to report prefill progress.
     pub progress: bool,
+
+    /// Requests share cached work only with those of the same salt, so that none can tell what another has sent.
+    pub cache_salt: Option<String>,
 }
 
 /// Whether the model calls tools.
@@ -149,6 +152,8 @@ pub struct Request {
     pub params: Vec<Params>,
     /// The client's own time limit; the server's applies too.
     pub timeout: Option<Duration>,
+    /// The client's name for the request, in place of a random [id](crate::Generation::id).
+    pub id: Option<String>,
 }
 
 impl Request {
@@ -159,7 +164,7 @@ impl Request {
 
     /// Several prompts with the same parameters.
     pub fn batch(prompts: Vec<Prompt>, params: Params) -> Self {
-        Self { prompts, params: vec![params], timeout: None }
+        Self { prompts, params: vec![params], timeout: None, id: None }
     }
 }
 
@@ -178,6 +183,8 @@ pub struct ScoreRequest {
     pub apply_softmax: bool,
     /// Divides the logprobs before they are normalised. Any value but 1 needs `apply_softmax`.
     pub temperature: Option<f64>,
+    /// As [`Params::cache_salt`].
+    pub cache_salt: Option<String>,
     /// The client's own time limit; the server's applies too.
     pub timeout: Option<Duration>,
 }

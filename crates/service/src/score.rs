@@ -6,19 +6,26 @@ use russet_engine::check_tokens;
 
 use crate::error::{at_most, require};
 use crate::size::Size;
-use crate::{Completion, Error, Field, Params, Prompt, Request, ScoreRequest, Scores, Service, limits};
+use crate::validate::check_salt;
+use crate::{Completion, Error, Field, Params, Prompt, Request, RequestLog, ScoreRequest, Scores, Service, limits};
 
 impl Service {
     /// How likely each label is to follow each item's sequence. What the sequences share is computed once.
     pub async fn score(&self, request: ScoreRequest) -> Result<Scores, Error> {
+        let log = RequestLog::current();
+        log.conclude(self.scores(request, &log).await)
+    }
+
+    async fn scores(&self, request: ScoreRequest, log: &RequestLog) -> Result<Scores, Error> {
         let temperature = softmax_temperature(&request)?;
         if request.items.is_empty() {
             check_labels(&request, self.info().vocab_size)?;
             return Ok(Scores::default());
         }
         let size = Size::of(&request.items).each_joined_with(Size::of(&request.query));
-        let admitted = self.admit(size, request.timeout, |loaded| {
+        let admitted = self.admit(log, size, request.timeout, |loaded| {
             check_labels(&request, loaded.info.vocab_size)?;
+            check_salt(request.cache_salt.as_deref())?;
             generation(request)
         });
         let generation = admitted.await.map_err(|error| error.moved(Field::Prompt, Field::Items))?;
@@ -56,7 +63,7 @@ fn check_labels(request: &ScoreRequest, vocab_size: usize) -> Result<(), Error> 
 }
 
 fn generation(request: ScoreRequest) -> Result<Request, Error> {
-    let ScoreRequest { query, items, label_token_ids, item_first, timeout, .. } = request;
+    let ScoreRequest { query, items, label_token_ids, item_first, cache_salt, timeout, .. } = request;
     let (query, query_images) = query.map(Prompt::split).unzip();
     let query_images = query_images.unwrap_or_default();
     let prompts = items.into_iter().map(Prompt::split).map(|(item, images)| {
@@ -77,9 +84,10 @@ fn generation(request: ScoreRequest) -> Result<Request, Error> {
         max_tokens: Some(0),
         logprobs: Some(0),
         logprob_token_ids,
+        cache_salt: cache_salt.clone(),
         ..Params::default()
     });
-    Ok(Request { prompts: prompts.collect::<Result<_, _>>()?, params: params.collect(), timeout })
+    Ok(Request { prompts: prompts.collect::<Result<_, _>>()?, params: params.collect(), timeout, id: None })
 }
 
 fn join<T: Clone>(query: &[T], item: &[T], item_first: bool) -> Vec<T> {

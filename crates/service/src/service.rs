@@ -5,15 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use russet_engine::{Counters, Engine, check_tokens};
+use tokio::sync::watch;
 
-use crate::deadline::Deadline;
+use crate::admission::{Lobby, Preparation};
 use crate::grammar::Grammars;
 use crate::images::{Gallery, Images};
-use crate::pool::Pool;
+use crate::intake::Intake;
+use crate::metrics::Metrics;
+use crate::shutdown::Phase;
 use crate::size::Size;
-use crate::text::Text;
-use crate::validate::Validated;
-use crate::{Error, Field, Generation, Prompt, Request};
+use crate::text::{Encoding, Text};
+use crate::{Error, Field, Generation, Prompt, Request, RequestLog};
 
 /// What is being served, and what it can do.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,11 +69,39 @@ pub(crate) struct Loaded {
     /// The checkpoint's sampling defaults.
     pub(crate) defaults: russet_checkpoint::Generation,
     pub(crate) timeout: Option<Duration>,
-    /// Where large requests are rendered and tokenized.
-    pub(crate) preparing: Pool,
+    pub(crate) intake: Intake,
+    pub(crate) lobby: Lobby,
+    pub(crate) metrics: Arc<Metrics>,
+    pub(crate) phase: watch::Sender<Phase>,
 }
 
 impl Loaded {
+    pub(crate) fn new(
+        engine: Engine,
+        text: Text,
+        images: Option<Images>,
+        info: ModelInfo,
+        defaults: russet_checkpoint::Generation,
+        timeout: Option<Duration>,
+    ) -> Self {
+        let grammars = Grammars::new(Arc::clone(&text.tokenizer), &info);
+        let lobby = Lobby::new(engine.capabilities().max_requests);
+        let (metrics, phase) = (Arc::new(Metrics::new(&info.name, info.context_length)), watch::Sender::default());
+        Self {
+            engine,
+            text,
+            images,
+            grammars,
+            info,
+            defaults,
+            timeout,
+            intake: Intake::default(),
+            lobby,
+            metrics,
+            phase,
+        }
+    }
+
     /// For a request that holds an image in `field`.
     pub(crate) fn images(&self, field: Field) -> Result<&Images, Error> {
         let problem = "holds an image, but this model takes only text; leave it out, or serve a vision model";
@@ -96,64 +126,23 @@ impl Service {
         self.0.engine.counters()
     }
 
-    /// Fails once the engine has stopped. A failed step does not stop it.
-    pub fn health(&self) -> Result<(), Error> {
-        if self.0.engine.is_healthy() { Ok(()) } else { Err(Error::stopped()) }
-    }
-
-    /// Waits until the engine stops, which a healthy one never does.
-    pub async fn stopped(&self) -> Error {
-        self.0.engine.stopped().await;
-        Error::stopped()
-    }
-
     /// Validates and admits a request. Every refusal, and a full queue, is reported here and not in the stream.
     pub async fn generate(&self, request: Request) -> Result<Generation, Error> {
-        let (size, timeout) = (Size::of(&request.prompts), request.timeout);
-        self.admit(size, timeout, |_| Ok(request)).await
-    }
-
-    /// Validates and admits the request that `build` makes, whose prompts have `size`.
-    pub(crate) async fn admit(
-        &self,
-        size: Size,
-        timeout: Option<Duration>,
-        build: impl FnOnce(&Loaded) -> Result<Request, Error> + Send + 'static,
-    ) -> Result<Generation, Error> {
-        let mut deadline = Deadline::after(timeout.into_iter().chain(self.0.timeout).min());
-        let is_small = size.is_small();
-        let admission = async {
-            let mut request =
-                self.prepare(size, |loaded, gallery| Validated::new(build(loaded)?, gallery, loaded)).await?;
-            request.compile_grammars(&self.0).await?;
-            let image_memory = match &self.0.images {
-                Some(images) => images.decode(&mut request, &self.0.engine).await?,
-                None => None,
-            };
-            let Validated { sequences, plans, .. } = request;
-            let events = self.run(is_small, |loaded| Ok(loaded.engine.submit(sequences)?)).await?;
-            Ok::<_, Error>((events, plans, image_memory))
-        };
-        let (events, plans, image_memory) = tokio::select! {
-            biased;
-            error = &mut deadline => return Err(error),
-            admitted = admission => admitted?,
-        };
-        Ok(Generation::new(self.clone(), events, plans, deadline, image_memory))
+        let log = RequestLog::current();
+        log.rename(request.id.as_deref());
+        let (size, timeout) = (Size::of(&request.prompts).with_params(&request.params), request.timeout);
+        self.admit(&log, size, timeout, |_| Ok(request)).await.inspect_err(|error| log.set_error(error))
     }
 
     /// The ids that [`generate`](Self::generate) would give the model, however many they are.
     pub async fn tokenize(&self, prompt: Prompt, add_special_tokens: Option<bool>) -> Result<Vec<u32>, Error> {
-        let size = Size::of(std::slice::from_ref(&prompt));
-        let work = self.prepare(size, move |loaded, mut gallery| {
-            Ok(loaded.encode(&prompt, add_special_tokens, false, &mut gallery)?.ids)
-        });
-        work.await
+        let (size, encoding) = (Size::of([&prompt]), Encoding { add_special_tokens, ..Encoding::default() });
+        self.convert(size, move |loaded, mut gallery| Ok(loaded.encode(&prompt, &encoding, &mut gallery)?.ids)).await
     }
 
     /// The text of token ids.
     pub async fn detokenize(&self, tokens: Vec<u32>, skip_special_tokens: bool) -> Result<String, Error> {
-        let work = self.prepare(Size::of_tokens(tokens.len(), Field::Tokens), move |loaded, _| {
+        let work = self.convert(Size::of_tokens(tokens.len(), Field::Tokens), move |loaded, _| {
             check_tokens(Field::Tokens.name(), &tokens, loaded.info.vocab_size)?;
             Ok(loaded.text.tokenizer.vocabulary().decode(&tokens, skip_special_tokens))
         });
@@ -175,31 +164,18 @@ impl Service {
         self.0.text.tokenizer.token_name(id).unwrap_or_default()
     }
 
-    /// Checks `size`, downloads the images that it lists, and does `work`.
-    async fn prepare<T: Send + 'static>(
+    /// Serves a request of `size` that needs no engine.
+    async fn convert<T: Send + 'static>(
         &self,
         size: Size,
         work: impl FnOnce(&Loaded, Gallery) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        size.check(self.0.info.context_length)?;
-        let is_small = size.is_small();
-        let gallery = match size.images.is_empty() {
-            true => Gallery::default(),
-            false => self.0.images(size.image_field)?.fetch(size.images, size.image_field).await?,
-        };
-        self.run(is_small, |loaded| work(loaded, gallery)).await
-    }
-
-    /// Does `work` at once when it is small, and otherwise where it holds up no other stream.
-    async fn run<T: Send + 'static>(
-        &self,
-        is_small: bool,
-        work: impl FnOnce(&Loaded) -> Result<T, Error> + Send + 'static,
-    ) -> Result<T, Error> {
-        if is_small {
-            return work(&self.0);
-        }
-        let loaded = Arc::clone(&self.0);
-        self.0.preparing.run(move || work(&loaded)).await
+        let log = RequestLog::current();
+        let conversion = self.attend(None, async {
+            let mut preparation = Preparation::new(self, size)?;
+            let gallery = preparation.gallery().await?;
+            preparation.run(|loaded| work(loaded, gallery)).await
+        });
+        log.conclude(conversion.await.map(|(converted, _)| converted))
     }
 }

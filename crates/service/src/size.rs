@@ -4,7 +4,7 @@ use russet_chat::{Conversation, ImageSource};
 use serde_json::Value;
 
 use crate::error::at_most;
-use crate::{Error, Field, Prompt, limits};
+use crate::{Constraint, Error, Field, Params, Prompt, limits};
 
 /// How much a request's prompts hold, measured without rendering or tokenizing them.
 #[derive(Debug)]
@@ -21,6 +21,8 @@ pub(crate) struct Size {
     /// How many images there are, counting one as often as it is shown.
     image_count: usize,
     pub(crate) images: Vec<ImageSource>,
+    /// The bytes of its parameters.
+    other_bytes: usize,
 }
 
 impl Size {
@@ -53,8 +55,13 @@ impl Size {
     }
 
     pub(crate) fn of_tokens(tokens: usize, field: Field) -> Self {
-        let (image_field, image_count, images) = (Field::Images, 0, Vec::new());
-        Self { field, prompts: 0, messages: 0, bytes: 0, longest: 0, tokens, image_field, image_count, images }
+        let (prompts, messages, bytes, longest, image_count, images, other_bytes) = Default::default();
+        let image_field = Field::Images;
+        Self { field, prompts, messages, bytes, longest, tokens, image_field, image_count, images, other_bytes }
+    }
+
+    pub(crate) fn with_params(self, params: &[Params]) -> Self {
+        Self { other_bytes: self.other_bytes + params.iter().map(params_bytes).sum::<usize>(), ..self }
     }
 
     /// The size once each prompt has been joined with `shared`.
@@ -81,8 +88,23 @@ impl Size {
 
     /// Whether preparing takes about as long as handing the work to another thread would.
     pub(crate) fn is_small(&self) -> bool {
-        self.image_count == 0 && self.prompts <= 16 && self.messages <= 32 && self.bytes + self.tokens <= 16 << 10
+        let is_short = self.bytes + self.tokens + self.other_bytes <= 16 << 10;
+        is_short && self.image_count == 0 && self.prompts <= 16 && self.messages <= 32
     }
+}
+
+fn params_bytes(params: &Params) -> usize {
+    let texts = |texts: &[String]| texts.iter().map(|text| text.len() + 1).sum::<usize>();
+    let constraint = match &params.constraint {
+        Some(Constraint::JsonSchema(schema)) => value_bytes(schema),
+        Some(Constraint::Regex(source) | Constraint::Grammar(source)) => source.len(),
+        Some(Constraint::Choice(choices)) => texts(choices),
+        Some(Constraint::JsonObject) | None => 0,
+    };
+    let allowed = params.allowed_token_ids.as_deref().unwrap_or_default();
+    let ids = [allowed, &params.stop_token_ids, &params.logprob_token_ids].map(size_of_val).iter().sum::<usize>();
+    let salt = params.cache_salt.as_ref().map_or(0, String::len);
+    constraint + texts(&params.stop) + size_of_val(&params.logit_bias[..]) + ids + salt
 }
 
 fn conversation_bytes(conversation: &Conversation) -> usize {

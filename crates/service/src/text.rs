@@ -19,6 +19,14 @@ pub(crate) struct Text {
     pub(crate) formats: Arc<Formats>,
 }
 
+/// How a prompt is to be encoded.
+#[derive(Default)]
+pub(crate) struct Encoding {
+    pub(crate) add_special_tokens: Option<bool>,
+    pub(crate) echo: bool,
+    pub(crate) cache_salt: Option<Arc<str>>,
+}
+
 /// A prompt as the model reads it.
 pub(crate) struct Encoded {
     pub(crate) ids: Vec<u32>,
@@ -54,12 +62,8 @@ impl Text {
     }
 
     /// The ids, with one placeholder for each image, the text if it is to be echoed, and where it leaves the reply.
-    fn encode(
-        &self,
-        prompt: &Prompt,
-        add_special_tokens: Option<bool>,
-        echo: bool,
-    ) -> Result<(Vec<u32>, Option<String>, Opening), Error> {
+    fn encode(&self, prompt: &Prompt, encoding: &Encoding) -> Result<(Vec<u32>, Option<String>, Opening), Error> {
+        let Encoding { add_special_tokens, echo, .. } = *encoding;
         let mut opening = Opening::default();
         let (ids, echo) = match prompt {
             Prompt::Tokens(ids) => (Ok(ids.clone()), echo.then(|| self.tokenizer.vocabulary().decode(ids, false))),
@@ -74,7 +78,7 @@ impl Text {
                 (ids, echo.then(|| rendered.text()))
             }
             Prompt::WithImages(raw, _) if matches!(**raw, Prompt::Text(_) | Prompt::Tokens(_)) => {
-                return self.encode(raw, add_special_tokens, echo);
+                return self.encode(raw, encoding);
             }
             Prompt::WithImages(..) => {
                 let problem = "goes only with text or token ids; put a chat's images in its messages";
@@ -106,16 +110,12 @@ fn formats(settings: &Settings, template: &str) -> (Option<ToolFormat>, Option<R
 }
 
 impl Loaded {
-    pub(crate) fn encode(
-        &self,
-        prompt: &Prompt,
-        add_special_tokens: Option<bool>,
-        echo: bool,
-        gallery: &mut Gallery,
-    ) -> Result<Encoded, Error> {
+    pub(crate) fn encode(&self, prompt: &Prompt, encoding: &Encoding, gallery: &mut Gallery) -> Result<Encoded, Error> {
         let (tokenizer, field) = (&self.text.tokenizer, prompt.image_field());
-        let (mut ids, echo, opening) = self.text.encode(prompt, add_special_tokens, echo)?;
-        let inspected = prompt.images().map(|source| gallery.inspect(source, field, self.images(field)?, tokenizer));
+        let (mut ids, echo, opening) = self.text.encode(prompt, encoding)?;
+        let salt = &encoding.cache_salt;
+        let inspected =
+            prompt.images().map(|source| gallery.inspect(source, salt, field, self.images(field)?, tokenizer));
         let images = inspected.collect::<Result<Vec<_>, _>>()?;
         if !images.is_empty() {
             ids = self.images(field)?.place(ids, &images, prompt.field())?;

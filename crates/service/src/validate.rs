@@ -9,7 +9,7 @@ use crate::error::{at_most, require};
 use crate::images::{Gallery, Inspected};
 use crate::reply::{Shape, Wishes};
 use crate::service::Loaded;
-use crate::text::Encoded;
+use crate::text::{Encoded, Encoding};
 use crate::{Constraint, Error, Field, Params, Prompt, Request, limits};
 
 /// A request that can be served.
@@ -37,6 +37,7 @@ pub(crate) struct Plan {
     pub(crate) stop_tokens: Vec<u32>,
     /// As [`Shape::grammars`], until they are compiled.
     grammars: Vec<(Arc<Constraint>, Field)>,
+    cache_salt: Option<Arc<str>>,
 }
 
 impl Validated {
@@ -57,8 +58,7 @@ impl Validated {
         for (index, (prompt, params)) in prompts.into_iter().zip(checked.iter().cycle()).enumerate() {
             let field = prompt.field();
             let located = |error: Error| if count > 1 { error.in_entry(index) } else { error };
-            let encoded =
-                loaded.encode(&prompt, params.add_special_tokens, params.echo, &mut gallery).map_err(located)?;
+            let encoded = loaded.encode(&prompt, &params.encoding, &mut gallery).map_err(located)?;
             validated.images.extend(std::iter::repeat_n(encoded.images.clone(), params.choices));
             let (sequence, plan) = params.apply(&prompt, encoded, loaded).map_err(located)?;
             tokens += plan.prompt.len();
@@ -81,16 +81,21 @@ impl Validated {
         Ok(validated)
     }
 
+    pub(crate) fn has_grammars(&self) -> bool {
+        self.plans.iter().any(|plan| !plan.grammars.is_empty())
+    }
+
     /// Gives each sequence its grammar.
     pub(crate) async fn compile_grammars(&mut self, loaded: &Loaded) -> Result<(), Error> {
         let mut sequences = self.sequences.iter_mut();
+        // Prompts that share their parameters, and so their salt, share the constraint.
         let mut last: Option<(Arc<Constraint>, _)> = None;
         for plan in &mut self.plans {
             let mut grammar = None;
             for (source, field) in std::mem::take(&mut plan.grammars) {
                 let compiled = match last.take().filter(|(known, _)| Arc::ptr_eq(known, &source)) {
                     Some((_, compiled)) => compiled,
-                    None => loaded.grammars.compile(&source, field).await?,
+                    None => loaded.grammars.compile(&source, &plan.cache_salt, field).await?,
                 };
                 grammar = Some(Arc::clone(&compiled));
                 last = Some((source, compiled));
@@ -121,8 +126,7 @@ struct Checked {
     wishes: Wishes,
     end_tokens: Vec<u32>,
     stop_tokens: Vec<u32>,
-    add_special_tokens: Option<bool>,
-    echo: bool,
+    encoding: Encoding,
     progress: bool,
 }
 
@@ -155,8 +159,11 @@ impl Checked {
             wishes,
             end_tokens,
             stop_tokens,
-            add_special_tokens: params.add_special_tokens,
-            echo: params.echo,
+            encoding: Encoding {
+                add_special_tokens: params.add_special_tokens,
+                echo: params.echo,
+                cache_salt: params.cache_salt.map(Arc::from),
+            },
             progress: params.progress,
         })
     }
@@ -185,6 +192,7 @@ impl Checked {
             logprobs: self.logprobs.clone(),
             prompt_logprobs: scored.filter(|scored| scored.start < length),
             grammar: None,
+            cache_salt: self.encoding.cache_salt.clone(),
             reasoning,
             resume_points: turn_starts,
             images: images.iter().filter_map(|image| Some(loaded.images.as_ref()?.deferred(image))).collect(),
@@ -195,12 +203,13 @@ impl Checked {
             prompt: Arc::clone(&sequence.prompt),
             choices: self.choices,
             progress: self.progress,
-            report_from: start.or(self.echo.then_some(0)),
+            report_from: start.or(self.encoding.echo.then_some(0)),
             echo,
             text: StreamOptions { reply, ..self.text.clone() },
             end_tokens: self.end_tokens.clone(),
             stop_tokens: self.stop_tokens.clone(),
             grammars,
+            cache_salt: self.encoding.cache_salt.clone(),
         };
         Ok((sequence, plan))
     }
@@ -230,9 +239,17 @@ fn check_lengths(params: &Params) -> Result<(), Error> {
         (Field::LogprobTokenIds, params.logprob_token_ids.len()),
     ];
     lists.into_iter().try_for_each(|(field, length)| at_most(field, length, limits::TOKEN_LIST, "token ids"))?;
+    check_salt(params.cache_salt.as_deref())?;
     at_most(Field::Stop, params.stop.len(), limits::STOP_STRINGS, "strings")?;
     let longest = params.stop.iter().map(String::len).max().unwrap_or(0);
     at_most(Field::Stop, longest, limits::STOP_STRING_BYTES, "bytes in one string")
+}
+
+pub(crate) fn check_salt(salt: Option<&str>) -> Result<(), Error> {
+    let length = salt.map_or(1, |salt| salt.chars().count());
+    require((1..=limits::CACHE_SALT_CHARS).contains(&length), Field::CacheSalt, || {
+        format!("has {length} characters; send from 1 to {}, or leave it out", limits::CACHE_SALT_CHARS)
+    })
 }
 
 /// The client's values over the checkpoint's over the sampler's own.

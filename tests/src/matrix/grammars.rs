@@ -36,7 +36,7 @@ pub fn grammar_requests(max_tokens: usize) -> Vec<Request> {
     let pets = Constraint::JsonSchema(json!({"type": "array", "items": pet, "minItems": 3}));
     let sums = Constraint::Grammar("root ::= [0-9] | \"sum(\" root \", \" root \")\"".into());
     let request = |constraint, length, sampling| Request {
-        grammar: Some(compiler.compile(constraint).unwrap()),
+        grammar: Some(compiler.compile(constraint, None).unwrap()),
         sampling,
         ..greedy(prompt(0, length), max_tokens)
     };

@@ -163,6 +163,25 @@ async fn labels_are_scored_after_an_image() {
 }
 
 #[tokio::test]
+async fn admitted_requests_hold_only_so_many_bytes_of_images() {
+    let service = start(Options { max_num_seqs: some(1).unwrap(), ..options(QWEN3_VL) });
+    // A request holds the file of an image that has been seen. This one is as large as can be.
+    let mut padded = png(64, 64, 0);
+    padded.resize(limits::IMAGE_BYTES, 0);
+    let prompt = asking("Hi", [file(padded)]);
+    answer(&service, prompt.clone(), greedy(1)).await;
+    let (endless, mut admitted) = (Request::new(prompt, Params { n: Some(8), ..seeded(1, 8000) }), Vec::new());
+    for _ in 0..limits::HELD_IMAGE_BYTES / limits::IMAGE_BYTES {
+        admitted.push(service.generate(endless.clone()).await.unwrap());
+    }
+    let error = refusal(&service, endless.clone()).await;
+    assert!(error.retry_after().is_some() && error.to_string().contains("too many images"), "{error}");
+    drop(admitted);
+    assert_idle(&service).await;
+    assert!(service.generate(endless).await.is_ok());
+}
+
+#[tokio::test]
 async fn bad_images_are_refused_before_any_work() {
     let (service, whole) = (start(options(QWEN3_VL)), png(300, 300, 0));
     let good = file(whole.clone());

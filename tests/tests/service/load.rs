@@ -1,16 +1,26 @@
 //! Memory, the queue, time limits, progress and cancellation.
 
+use std::sync::mpsc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::future::join_all;
-use russet_service::{ErrorKind, EventKind, FinishReason, Generation, Progress};
+use futures_util::{FutureExt, StreamExt};
+use russet_service::{Constraint, ErrorKind, EventKind, FinishReason, Generation, Progress};
+use russet_tests::faults::{Fault, Faults};
 
 use super::*;
 
 /// A million tokens, which no test waits for.
-fn endless() -> Request {
+pub fn endless() -> Request {
     Request::new(lamps(2), Params { n: Some(128), ..seeded(1, 8000) })
+}
+
+/// Runs `test` where large requests wait to be prepared until it drops its argument.
+pub fn with_preparation_held(test: impl AsyncFnOnce(mpsc::Sender<()>)) {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(1).build().unwrap();
+    let (hold, released) = mpsc::channel();
+    runtime.spawn_blocking(move || released.recv());
+    runtime.block_on(test(hold));
 }
 
 async fn next_progress(generation: &mut Generation) -> Option<Progress> {
@@ -86,7 +96,7 @@ async fn dropping_a_stream_or_an_unstreamed_reply_cancels_running_and_queued_cho
     let mut streamed = service.generate(endless()).await.unwrap();
     streamed.next().await.unwrap().unwrap();
     let mut unstreamed = Box::pin(service.generate(endless()).await.unwrap().complete());
-    assert!(futures_util::FutureExt::now_or_never(&mut unstreamed).is_none());
+    assert!((&mut unstreamed).now_or_never().is_none());
     drop((streamed, unstreamed));
     assert_idle(&service).await;
 }
@@ -96,12 +106,52 @@ async fn a_full_queue_refuses_a_request_whole_and_recovers() {
     let service =
         start(Options { max_num_seqs: some(1).unwrap(), max_queued_seqs: some(129).unwrap(), ..options(TINY) });
     let first = service.generate(endless()).await.unwrap();
-    assert_eq!(refusal(&service, endless()).await.kind(), ErrorKind::Overloaded);
+    let full = refusal(&service, endless()).await;
+    assert_eq!((full.kind(), full.retry_after()), (ErrorKind::Overloaded, Some(Duration::from_secs(1))));
     let never = refusal(&service, Request { prompts: vec![lamps(1); 2], ..endless() }).await;
     assert!(never.kind() == ErrorKind::Invalid && never.to_string().contains("limit is 130"), "{never}");
+    assert_eq!(never.retry_after(), None);
     drop(first);
     assert_idle(&service).await;
     assert!(service.health().is_ok() && service.generate(endless()).await.is_ok());
+}
+
+#[test]
+fn no_more_requests_wait_to_be_prepared_than_the_engine_holds() {
+    with_preparation_held(async |hold| {
+        let service =
+            start(Options { max_num_seqs: some(1).unwrap(), max_queued_seqs: some(1).unwrap(), ..options(TINY) });
+        let large = || Request::new(lamps(5000), greedy(1));
+        let mut waiting = [large(), large()].map(|request| Box::pin(service.generate(request)));
+        assert!(waiting.iter_mut().all(|request| request.now_or_never().is_none()));
+
+        let constrained = Request::new(lamps(1), Params { constraint: Some(Constraint::JsonObject), ..greedy(1) });
+        let errors = [
+            refusal(&service, large()).await,
+            refusal(&service, constrained.clone()).await,
+            service.tokenize(lamps(5000), None).await.unwrap_err(),
+        ];
+        for error in errors {
+            assert!(error.retry_after().is_some() && error.to_string().contains("waiting to be prepared"), "{error}");
+        }
+        // A small request has no need to wait.
+        answer(&service, lamps(1), greedy(1)).await;
+        drop(waiting);
+        drop(hold);
+        complete(&service, constrained).await;
+    });
+}
+
+#[tokio::test]
+async fn a_failed_step_counts_each_of_its_choices_as_an_error() {
+    let faults = Faults::default();
+    let service = faults.start(&Settings::new(options(TINY)).unwrap());
+    faults.fail_next(Fault::CollectError);
+    let generation = service.generate(Request::new(lamps(2), Params { n: Some(3), ..greedy(5) })).await.unwrap();
+    assert_eq!(generation.complete().await.unwrap_err().kind(), ErrorKind::Internal);
+    let metrics = service.metrics();
+    let has = |name, end| metrics.lines().any(|line| line.starts_with(name) && line.ends_with(end));
+    assert!(has("vllm:request_success_total", r#""error"} 3"#) && has("russet:failed_steps_total", " 1"), "{metrics}");
 }
 
 #[tokio::test]

@@ -17,7 +17,7 @@ async fn hot_greedy_and_biased_requests_equal_their_solo_runs_ending_in_every_or
             Params { logit_bias: vec![(50, 6.0), (60, -100.0)], ..seeded(7, c) },
         ];
         let params = params.map(|params| Params { logprobs: Some(2), ..params }).to_vec();
-        let request = Request { prompts: vec![user("hi"); 3], params: params.clone(), timeout: None };
+        let request = Request { prompts: vec![user("hi"); 3], params: params.clone(), timeout: None, id: None };
         for (choice, params) in complete(&service, request).await.choices.into_iter().zip(params) {
             assert_eq!(choice.output, answer(&service, user("hi"), params).await.output);
         }

@@ -103,7 +103,8 @@ async fn a_stop_string_ends_only_its_own_choice_and_frees_the_engine() {
     let service = tiny();
     let lamp = service.tokenize(lamps(1), None).await.unwrap()[0];
     let stopping = Params { stop: vec!["p l".into()], max_tokens: None, n: Some(50), ..forcing(lamp) };
-    let request = Request { prompts: vec![lamps(2); 2], params: vec![stopping, seeded(1, 40)], timeout: None };
+    let request =
+        Request { prompts: vec![lamps(2); 2], params: vec![stopping, seeded(1, 40)], timeout: None, id: None };
     let mut generation = service.generate(request).await.unwrap();
     for _ in 0..51 {
         while !matches!(generation.next().await.unwrap().unwrap().kind, EventKind::Finish(_)) {}

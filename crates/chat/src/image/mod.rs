@@ -44,6 +44,17 @@ impl Header<'_> {
     pub fn digest(&self) -> [u8; 32] {
         self.digest
     }
+
+    /// The same image under a digest of `salt`'s own, so that caches take it for another.
+    #[must_use]
+    pub fn salted(self, salt: &str) -> Self {
+        // No image file starts as this does.
+        Self { digest: digest(&[b"salt", &self.digest[..], salt.as_bytes()].concat()), ..self }
+    }
+}
+
+fn digest(bytes: &[u8]) -> [u8; 32] {
+    ring::digest::digest(&ring::digest::SHA256, bytes).as_ref().try_into().expect("SHA-256 gives 32 bytes")
 }
 
 impl ImageProcessor {
@@ -80,9 +91,7 @@ impl ImageProcessor {
     /// Reads the header of a PNG, JPEG, WebP or GIF file, and checks it against the limits.
     pub fn inspect<'a>(&self, bytes: &'a [u8]) -> Result<Header<'a>, ImageError> {
         let file = File::inspect(bytes)?;
-        let digest = ring::digest::digest(&ring::digest::SHA256, bytes);
-        let digest = digest.as_ref().try_into().expect("SHA-256 gives 32 bytes");
-        Ok(Header { shape: Shape::of(&self.vision, file.size), file, digest })
+        Ok(Header { shape: Shape::of(&self.vision, file.size), file, digest: digest(bytes) })
     }
 
     /// Decodes an image, turns it upright, lays it on white, resizes it and cuts it up. An animation gives its first

@@ -6,14 +6,16 @@ use std::sync::Arc;
 use russet_chat::{ImageSource, Tokenizer};
 use russet_checkpoint::Grid;
 
-use super::{Images, source};
+use super::{Images, header, source};
 use crate::error::at_most;
 use crate::{Error, Field, limits};
 
 /// An image file whose header is within the limits.
 pub(crate) struct Inspected {
     pub(super) file: Arc<[u8]>,
+    /// Of the file and the salt. Every cache of images goes by it.
     pub(super) digest: [u8; 32],
+    pub(super) salt: Option<Arc<str>>,
     pub(super) grid: Grid,
     /// The field that it came in.
     pub(super) field: Field,
@@ -26,9 +28,12 @@ pub(crate) struct Inspected {
 pub(crate) struct Gallery {
     /// The files behind its http(s) URLs.
     fetched: HashMap<Arc<str>, ImageSource>,
-    /// By the address of a source's bytes, which keeping the source keeps unique. Prompts of a batch can share one.
-    inspected: HashMap<usize, (ImageSource, Arc<Inspected>)>,
+    /// Prompts of a batch can share one.
+    inspected: HashMap<Key, (ImageSource, Arc<Inspected>)>,
 }
+
+/// The address of a source's bytes, which keeping the source keeps unique, and the salt.
+type Key = (usize, Option<Arc<str>>);
 
 impl Gallery {
     pub(super) fn of(fetched: HashMap<Arc<str>, ImageSource>) -> Self {
@@ -38,6 +43,7 @@ impl Gallery {
     pub(crate) fn inspect(
         &mut self,
         source: &ImageSource,
+        salt: &Option<Arc<str>>,
         field: Field,
         images: &Images,
         tokenizer: &Tokenizer,
@@ -50,7 +56,8 @@ impl Gallery {
             ImageSource::File(file) => file.as_ptr().addr(),
             ImageSource::Url(url) => url.as_ptr().addr(),
         };
-        if let Some((_, inspected)) = self.inspected.get(&address) {
+        let key = (address, salt.clone());
+        if let Some((_, inspected)) = self.inspected.get(&key) {
             return Ok(Arc::clone(inspected));
         }
         let file = match source {
@@ -58,13 +65,14 @@ impl Gallery {
             ImageSource::Url(url) => source::embedded_file(url),
         };
         let file = file.map_err(|problem| Error::invalid(field, problem))?;
-        let header = images.processor.inspect(&file).map_err(|error| Error::invalid(field, error.to_string()))?;
+        let header = header(&images.processor, &file, salt.as_deref());
+        let header = header.map_err(|error| Error::invalid(field, error.to_string()))?;
         let (digest, grid) = (header.digest(), header.grid());
         // An expansion starts and ends with special tokens, so it has the same ids by itself as in a prompt.
         let ids = tokenizer.encode(&images.processor.expansion(grid), false);
         let ids = ids.map_err(|error| Error::invalid(field, error.to_string()))?;
-        let inspected = Arc::new(Inspected { file, digest, grid, field, ids });
-        self.inspected.insert(address, (source.clone(), Arc::clone(&inspected)));
+        let inspected = Arc::new(Inspected { file, digest, salt: salt.clone(), grid, field, ids });
+        self.inspected.insert(key, (source.clone(), Arc::clone(&inspected)));
         Ok(inspected)
     }
 }

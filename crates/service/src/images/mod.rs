@@ -10,14 +10,14 @@ use std::time::Instant;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use russet_chat::ImageSource;
-use russet_chat::image::{ImageError, ImageProcessor};
+use russet_chat::image::{Header, ImageError, ImageProcessor};
 use russet_checkpoint::{Image, Vision};
 use russet_engine::{Engine, RequestImage};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use self::fetch::{Allowance, Fetcher};
 pub(crate) use self::gallery::{Gallery, Inspected};
-use crate::error::at_most;
+use crate::budget::Budget;
+use crate::error::{at_most, require};
 use crate::pool::Pool;
 use crate::validate::Validated;
 use crate::{Error, Field, limits};
@@ -35,12 +35,9 @@ pub(crate) struct Images {
     fetcher: Arc<Fetcher>,
     fetching: Pool,
     decoding: Pool,
-    /// One permit for each KiB of [`limits::HELD_IMAGE_BYTES`].
-    memory: Arc<Semaphore>,
+    /// [`limits::HELD_IMAGE_BYTES`].
+    memory: Budget,
 }
-
-/// A request's share of the memory for images.
-pub(crate) type Reservation = OwnedSemaphorePermit;
 
 impl Images {
     pub(crate) fn new(vision: Vision, allowed_hosts: Vec<String>) -> Self {
@@ -50,7 +47,7 @@ impl Images {
             fetcher: Arc::new(Fetcher::new(allowed_hosts)),
             fetching: Pool::new(FETCHING_THREADS),
             decoding: Pool::new(DECODING_THREADS),
-            memory: Arc::new(Semaphore::new(limits::HELD_IMAGE_BYTES >> 10)),
+            memory: Budget::new(limits::HELD_IMAGE_BYTES, "too many images are waiting; try again shortly"),
         }
     }
 
@@ -60,7 +57,13 @@ impl Images {
     }
 
     /// Downloads those of `sources` that are http(s) URLs, each once. If any is not allowed, none is requested.
-    pub(crate) async fn fetch(&self, sources: Vec<ImageSource>, field: Field) -> Result<Gallery, Error> {
+    /// `hold` is told the size of each file.
+    pub(crate) async fn fetch(
+        &self,
+        sources: Vec<ImageSource>,
+        field: Field,
+        mut hold: impl FnMut(usize) -> Result<(), Error>,
+    ) -> Result<Gallery, Error> {
         let refusal = move |problem| Error::invalid(field, problem);
         let mut remote = HashMap::new();
         for source in sources {
@@ -75,37 +78,47 @@ impl Images {
         let allowance = Arc::new(Allowance { expiry: Instant::now() + limits::FETCH_TIME, fetched_bytes: 0.into() });
         let downloads = remote.into_iter().map(|(url, uri)| {
             let (fetcher, allowance) = (Arc::clone(&self.fetcher), Arc::clone(&allowance));
-            self.fetching
-                .run(move || Ok((url, ImageSource::File(fetcher.fetch(uri, &allowance).map_err(refusal)?.into()))))
+            self.fetching.run(move || Ok((url, fetcher.fetch(uri, &allowance).map_err(refusal)?)))
         });
-        let downloads: Vec<_> = downloads.collect();
-        stream::iter(downloads).buffer_unordered(FETCHES_PER_REQUEST).try_collect().await.map(Gallery::of)
+        let mut downloads = stream::iter(downloads.collect::<Vec<_>>()).buffer_unordered(FETCHES_PER_REQUEST);
+        let mut files = HashMap::new();
+        while let Some((url, file)) = downloads.try_next().await? {
+            hold(file.len())?;
+            files.insert(url, ImageSource::File(file.into()));
+        }
+        Ok(Gallery::of(files))
     }
 
     /// An image that the engine has decoded only if it turns out to need the pixels.
     pub(crate) fn deferred(&self, image: &Arc<Inspected>) -> RequestImage {
-        let (processor, file) = (Arc::clone(&self.processor), Arc::clone(&image.file));
+        let (processor, file) = (Arc::clone(&self.processor), Arc::clone(image));
         let pixels = move || decode(&processor, &file).map_err(|error| format!("the request {error}"));
         RequestImage::deferred(image.digest, image.grid, pixels)
     }
 
-    /// Decodes the images that are new to `engine`, so that a damaged one is refused before admission.
-    pub(crate) async fn decode(&self, request: &mut Validated, engine: &Engine) -> Result<Option<Reservation>, Error> {
+    /// Decodes the images that are new to `engine`, so that a damaged one is refused before admission. The engine
+    /// gives the request's share of the memory back when its last sequence ends.
+    pub(crate) async fn decode(&self, request: &mut Validated, engine: &Engine) -> Result<(), Error> {
         let mut distinct: Vec<_> = request.images.iter().flatten().cloned().collect();
         let mut digests = HashSet::new();
         distinct.retain(|image| digests.insert(image.digest));
-        let Some(field) = distinct.first().map(|image| image.field) else { return Ok(None) };
+        let Some(field) = distinct.first().map(|image| image.field) else { return Ok(()) };
         let (seen, new): (Vec<_>, Vec<_>) = distinct.into_iter().partition(|image| engine.has_seen(&image.digest));
         let token_bytes = 3 * (self.vision.patch_size * self.vision.merge).pow(2);
         let files = seen.iter().map(|image| image.file.len());
-        let reservation =
-            self.reserve(files.chain(new.iter().map(|image| image.grid.tokens() * token_bytes)).sum(), field)?;
+        let bytes = files.chain(new.iter().map(|image| image.grid.tokens() * token_bytes)).sum::<usize>();
+        require(bytes <= limits::HELD_IMAGE_BYTES, field, || {
+            let (own, limit) = (bytes.div_ceil(1 << 20), limits::HELD_IMAGE_BYTES >> 20);
+            format!(
+                "holds images that take {own} MiB once decoded, and the limit is {limit}; send fewer or smaller ones"
+            )
+        })?;
+        let share = Arc::new(self.memory.take(bytes)?);
 
         let decodings = new.into_iter().map(|image| {
             let processor = Arc::clone(&self.processor);
             self.decoding.run(move || {
-                let pixels =
-                    decode(&processor, &image.file).map_err(|error| Error::invalid(image.field, error.to_string()));
+                let pixels = decode(&processor, &image).map_err(|error| Error::invalid(image.field, error.to_string()));
                 Ok((image.digest, RequestImage::decoded(pixels?)))
             })
         });
@@ -113,21 +126,17 @@ impl Images {
         let decoded: HashMap<_, _> = stream::iter(decodings).buffered(DECODING_THREADS).try_collect().await?;
         for (sequence, images) in request.sequences.iter_mut().zip(std::mem::take(&mut request.images)) {
             for (slot, image) in sequence.images.iter_mut().zip(images) {
-                if let Some(decoded) = decoded.get(&image.digest) {
-                    *slot = decoded.clone();
-                }
+                *slot = decoded.get(&image.digest).unwrap_or(slot).clone().holding(Arc::clone(&share) as _);
             }
         }
-        Ok(Some(reservation))
-    }
-
-    fn reserve(&self, bytes: usize, field: Field) -> Result<Reservation, Error> {
-        at_most(field, bytes, limits::HELD_IMAGE_BYTES, "bytes of resized pixels")?;
-        let reserved = Arc::clone(&self.memory).try_acquire_many_owned(bytes.div_ceil(1 << 10) as u32);
-        reserved.map_err(|_| Error::overloaded("too many images are waiting; try again shortly"))
+        Ok(())
     }
 }
 
-fn decode(processor: &ImageProcessor, file: &[u8]) -> Result<Arc<Image>, ImageError> {
-    processor.prepare(&processor.inspect(file)?)
+fn header<'a>(processor: &ImageProcessor, file: &'a [u8], salt: Option<&str>) -> Result<Header<'a>, ImageError> {
+    Ok(salt.into_iter().fold(processor.inspect(file)?, Header::salted))
+}
+
+fn decode(processor: &ImageProcessor, image: &Inspected) -> Result<Arc<Image>, ImageError> {
+    processor.prepare(&header(processor, &image.file, image.salt.as_deref())?)
 }
