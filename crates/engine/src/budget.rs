@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use russet_kernels::{Profile, Store};
 
-use crate::{EngineOptions, StartError};
+use crate::{EngineOptions, StartError, memory};
 
 /// With a model that takes images, they get one part in this many. Text borrows it while no request has any.
 pub(crate) const IMAGE_RATIO: usize = 4;
@@ -49,20 +49,12 @@ impl Budget {
 }
 
 fn total_bytes(options: &EngineOptions, profile: &Profile) -> usize {
-    let free_bytes = free_host_bytes().min(profile.spare_device_bytes.unwrap_or(usize::MAX));
+    let free_bytes = memory::free_bytes(profile);
     let cache_bytes = options.cache_bytes.map_or(free_bytes / 2, NonZeroUsize::get);
     if cache_bytes > free_bytes {
         tracing::warn!(cache_bytes, free_bytes, "the cache may outgrow the free memory; lower --cache-memory-mb");
     }
     cache_bytes
-}
-
-fn free_host_bytes() -> usize {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    // A cgroup's own figure for free memory counts cached files as used.
-    let in_cgroup = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
-    system.available_memory().min(in_cgroup).try_into().unwrap_or(usize::MAX)
 }
 
 /// The most tokens, up to `context_length`, that fit.

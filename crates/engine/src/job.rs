@@ -5,13 +5,13 @@ use std::error::Error;
 use std::ops::Range;
 use std::sync::Arc;
 
-use russet_sampling::{Draw, LogprobParams, Sampler, Scratch, TokenLogprobs};
+use russet_sampling::{Draw, LogprobParams, NotFinite, Sampler, Scratch, TokenLogprobs};
 use russet_scheduler::SequenceId;
 
 use crate::guide::Guide;
 use crate::images::{Keys, PromptImages};
 use crate::outbox::{Address, Outbox};
-use crate::runner::Rows;
+use crate::runner::{NO_TOKEN, Rows};
 use crate::speculation::History;
 use crate::{Capabilities, Counters, DraftCounts, Event, FinishReason, ImageProgress, Request};
 
@@ -187,6 +187,7 @@ impl Job {
 
     fn choose(&self, row: Rows<'_>, scratch: &mut Scratch) -> Result<(u32, Option<TokenLogprobs>), Failure> {
         match row {
+            Rows::Tokens([NO_TOKEN]) => Err(NotFinite.into()),
             Rows::Tokens(tokens) => Ok((tokens[0], None)),
             Rows::Logits(logits, _) => {
                 let mask = self.guide.mask();

@@ -9,12 +9,12 @@ mod budget;
 mod device;
 mod event;
 mod events;
-mod fit;
 mod guide;
 mod handle;
 mod images;
 mod job;
 mod load;
+mod memory;
 mod outbox;
 mod request;
 mod runner;
@@ -24,10 +24,10 @@ mod worker;
 
 pub use event::{Event, FinishReason, ImageProgress};
 pub use events::Events;
-pub use fit::host_memory_bytes;
 pub use guide::Reasoning;
 pub use handle::{Engine, StartError, SubmitError};
 pub use images::RequestImage;
+pub use memory::host_memory_bytes;
 pub use request::{PromptLogprobParams, Request};
 pub use russet_sampling::{
     Alternatives, Grammar, InvalidParam, Logprob, LogprobParams, SamplingParams, TokenLogprobs, check_tokens,

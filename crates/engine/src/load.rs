@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use russet_checkpoint::{Checkpoint, Draft};
+use russet_checkpoint::{Checkpoint, Draft, Error};
 use russet_kernels::{Backend, Encoder, Profile, StepLimits};
 use russet_model::Model;
 use russet_model::vision::Tower;
@@ -11,6 +11,7 @@ use russet_scheduler::Limits;
 use crate::budget::Budget;
 use crate::device::{Device, Scheduler};
 use crate::images::{Images, piece_tokens};
+use crate::memory::bytes_for_weights;
 use crate::runner::Runner;
 use crate::speculation::{DraftModel, Speculator};
 use crate::{Capabilities, Drafter, EngineOptions, MAX_DRAFTS, Models, Mtp, Speculation, StartError};
@@ -129,13 +130,15 @@ fn choose_draft(
     }
 }
 
+/// Refuses weights that cannot fit in memory, before they are read.
 fn check_fit(checkpoint: &Checkpoint, draft: Option<&Draft>, empty: &Profile) -> Result<(), StartError> {
     let draft_bytes = match draft {
         None => 0,
         Some(Draft::Head(head)) => head.weight_bytes(empty.widens_codes),
         Some(Draft::Model(model)) => model.weight_bytes(empty.widens_codes),
     };
-    crate::fit::check(checkpoint.weight_bytes(empty.widens_codes) + draft_bytes, empty)
+    let (needed, available) = (checkpoint.weight_bytes(empty.widens_codes) + draft_bytes, bytes_for_weights(empty));
+    if needed > available { Err(StartError::new(Error::TooLarge { needed, available })) } else { Ok(()) }
 }
 
 /// A second model beside that of `backend`, and its context length.

@@ -6,6 +6,9 @@ use russet_kernels::{Backend, Batch, Error, Input, Output, Result, Selection, Sp
 use russet_model::Model;
 use russet_sampling::{Draw, Scratch};
 
+/// What a backend selects for a row whose logits are not finite.
+pub(crate) const NO_TOKEN: u32 = u32::MAX;
+
 const GREEDY: Draw = Draw { temperature: 0.0, top_k: None, top_p: 1.0, min_p: 0.0, uniform: 0.0 };
 
 /// The result of a span, or of a whole step.
@@ -58,7 +61,7 @@ impl<B: Backend> Runner<B> {
     /// Waits for a step. Its result has the rows that were asked for.
     pub(crate) fn collect(&mut self, flight: Flight<B>) -> Result<Output<B::Logits>> {
         let output = contain(|| self.backend.collect(flight.pending))?;
-        let is_token = |&token: &u32| (token as usize) < self.vocab_size;
+        let is_token = |&token: &u32| (token as usize) < self.vocab_size || token == NO_TOKEN;
         let sound = match &output {
             Output::Logits(logits) => logits.as_ref().len() == flight.outputs * self.vocab_size,
             Output::Tokens(tokens) => tokens.len() == flight.outputs && tokens.iter().all(is_token),
@@ -81,7 +84,9 @@ impl<B: Backend> Runner<B> {
         let selections = vec![selection(GREEDY); batch.outputs()];
         let flight = self.submit(&Batch { selections: self.pipelined.then_some(&selections), ..batch })?;
         Ok(match self.collect(flight)? {
-            Output::Tokens(tokens) => tokens,
+            Output::Tokens(tokens) => {
+                tokens.into_iter().map(|token| if token == NO_TOKEN { 0 } else { token }).collect()
+            }
             Output::Logits(logits) => logits
                 .as_ref()
                 .chunks_exact(self.vocab_size)

@@ -42,10 +42,12 @@ fn a_state_that_reached_the_cache_while_its_step_failed_is_not_reused() {
 
 #[test]
 fn logits_that_are_not_numbers_fail_only_their_request() {
-    let engine = spawn(Fake { cues: [(2, Cue::NotANumber)].into(), ..fake(false) }, EngineOptions::default());
-    let events = run(&engine, &[request(0, 20, 10), request(1, 20, 10)]);
-    assert!(failed_with(&events[0], "not finite"));
-    assert_eq!(answer(&events[1]), expected(&request(1, 20, 10)));
+    for pipelined in [false, true] {
+        let engine = spawn(Fake { cues: [(2, Cue::NotANumber)].into(), ..fake(pipelined) }, EngineOptions::default());
+        let events = run(&engine, &[request(0, 20, 10), request(1, 20, 10)]);
+        assert!(failed_with(&events[0], "not finite"));
+        assert_eq!(answer(&events[1]), expected(&request(1, 20, 10)));
+    }
 }
 
 #[test]

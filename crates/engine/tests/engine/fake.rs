@@ -76,7 +76,7 @@ impl Fake {
     fn select(&self, rows: &[f32], selections: &[Selection]) -> Vec<u32> {
         assert!(self.pipelined && rows.len() == selections.len() * self.vocab_size);
         let pick = |(row, &Selection { temperature, top_k, top_p, min_p, uniform })| {
-            Draw { temperature, top_k, top_p, min_p, uniform }.pick(row, &mut Scratch::default()).unwrap()
+            Draw { temperature, top_k, top_p, min_p, uniform }.pick(row, &mut Scratch::default()).unwrap_or(u32::MAX)
         };
         rows.chunks(self.vocab_size).zip(selections).map(pick).collect()
     }
