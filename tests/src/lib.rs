@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 pub mod agents;
+pub mod faults;
 pub mod matrix;
 #[cfg(any(feature = "mlx", all(target_os = "macos", target_arch = "aarch64")))]
 pub mod mlx;

@@ -8,17 +8,13 @@ use russet_chat::{ReasoningFormat, Tokenizer, ToolFormat};
 use russet_checkpoint::{Checkpoint, Draft, OpenOptions};
 use russet_config::Settings;
 use russet_engine::{Engine, EngineOptions, Models, Mtp, Speculation};
+use russet_kernels::Encoder;
 use russet_kernels_cpu::{CpuBackend, CpuOptions, Isa};
 
-use crate::grammar::Grammars;
 use crate::images::Images;
-use crate::pool::Pool;
 use crate::service::Loaded;
 use crate::text::Text;
 use crate::{ModelInfo, Service};
-
-/// How many large requests are rendered and tokenized at once. The cores are the kernels' too.
-const PREPARING_THREADS: usize = 2;
 
 /// Why the service did not start.
 #[derive(Debug, thiserror::Error)]
@@ -65,8 +61,15 @@ pub enum StartError {
 impl Service {
     /// Fetches and loads the model, and blocks until it is ready to serve. It needs no async runtime.
     pub fn start(settings: &Settings) -> Result<Self, StartError> {
-        // Before the checkpoint, which may be a long download.
-        let spawn_engine = if settings.backend.is_mlx() { mlx()? } else { cpu(settings)? };
+        if settings.backend.is_mlx() { start_on_mlx(settings) } else { start_on_cpu(settings) }
+    }
+
+    /// The same on a backend of the caller's, which `make_backend` makes on the engine's thread. It takes the place of
+    /// the settings that choose and tune a backend.
+    pub fn start_on<B: Encoder>(
+        settings: &Settings,
+        make_backend: impl FnOnce() -> russet_kernels::Result<B> + Send + 'static,
+    ) -> Result<Self, StartError> {
         let options = OpenOptions {
             offline: settings.offline,
             quantize: settings.quantize.map(usize::from),
@@ -85,7 +88,8 @@ impl Service {
         };
         let (folder, defaults) = (checkpoint.folder().to_owned(), checkpoint.generation().clone());
         let (engine, text) = std::thread::scope(|scope| {
-            let engine = scope.spawn(|| spawn_engine(Models { checkpoint, draft }, settings));
+            let engine =
+                scope.spawn(|| Engine::spawn(make_backend, Models { checkpoint, draft }, engine_options(settings)));
             let text = load_text(&folder, draft_folder.as_deref(), settings);
             (engine.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), text)
         });
@@ -93,9 +97,7 @@ impl Service {
         let vision = engine.capabilities().vision.clone();
         let images = vision.map(|vision| Images::new(vision, settings.allowed_media_domains.clone()));
         let info = describe(settings, &engine, &text, images.as_ref(), &defaults.end_tokens);
-        let grammars = Grammars::new(Arc::clone(&text.tokenizer), &info);
-        let (timeout, preparing) = (settings.request_timeout(), Pool::new(PREPARING_THREADS));
-        Ok(Self(Arc::new(Loaded { engine, text, images, grammars, info, defaults, timeout, preparing })))
+        Ok(Self(Arc::new(Loaded::new(engine, text, images, info, defaults, settings.request_timeout()))))
     }
 }
 
@@ -123,29 +125,24 @@ pub fn cpu_options(settings: &Settings) -> CpuOptions {
     CpuOptions { threads: settings.threads, isa }
 }
 
-type SpawnEngine = fn(Models, &Settings) -> Result<Engine, russet_engine::StartError>;
-
-fn cpu(settings: &Settings) -> Result<SpawnEngine, StartError> {
-    if cpu_options(settings).isa.is_some_and(|isa| !Isa::available().contains(&isa)) {
+fn start_on_cpu(settings: &Settings) -> Result<Service, StartError> {
+    let options = cpu_options(settings);
+    // Before the checkpoint, which may be a long download.
+    if options.isa.is_some_and(|isa| !Isa::available().contains(&isa)) {
         return Err(StartError::NoIsa(format!("{:?}", settings.isa).to_lowercase()));
     }
-    Ok(|models, settings| {
-        let options = cpu_options(settings);
-        Engine::spawn(move || CpuBackend::new(options), models, engine_options(settings))
-    })
+    Service::start_on(settings, move || CpuBackend::new(options))
 }
 
 #[cfg(any(feature = "mlx", all(target_os = "macos", target_arch = "aarch64")))]
-fn mlx() -> Result<SpawnEngine, StartError> {
+fn start_on_mlx(settings: &Settings) -> Result<Service, StartError> {
     use russet_kernels_mlx::{MlxBackend, MlxOptions};
-    Ok(|models, settings| {
-        let options = MlxOptions { wired_limit_bytes: settings.mlx_wired_limit_bytes(), ..MlxOptions::default() };
-        Engine::spawn(move || MlxBackend::new(options), models, engine_options(settings))
-    })
+    let options = MlxOptions { wired_limit_bytes: settings.mlx_wired_limit_bytes(), ..MlxOptions::default() };
+    Service::start_on(settings, move || MlxBackend::new(options))
 }
 
 #[cfg(not(any(feature = "mlx", all(target_os = "macos", target_arch = "aarch64"))))]
-fn mlx() -> Result<SpawnEngine, StartError> {
+fn start_on_mlx(_: &Settings) -> Result<Service, StartError> {
     Err(StartError::NoMlx)
 }
 

@@ -55,7 +55,7 @@ pub fn mixed_requests(longest: usize, max_tokens: usize) -> Vec<Request> {
             prompt_logprobs: start.map(|start| PromptLogprobParams { start, params: params.clone() }),
             logprobs: (![4, 13].contains(&index)).then_some(params),
             resume_points: vec![17, 40, 58],
-            images: Vec::new(),
+            cache_salt: [5, 6, 15].contains(&index).then(|| "salt".into()),
             ..Request::default()
         }
     };

@@ -3,11 +3,15 @@
 mod agents;
 mod drafts;
 mod errors;
+mod faults;
 mod grpc;
 mod images;
 mod lifetime;
 mod logprobs;
 mod openai;
+mod properties;
 mod questions;
+mod readers;
+mod routes;
 mod server;
 mod sglang;

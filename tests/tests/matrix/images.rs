@@ -178,7 +178,7 @@ fn images_keep_to_their_share_of_the_memory_and_what_cannot_be_served_is_refused
     let requests = [[red, blue, yellow], [blue, yellow, red], [yellow, red, blue]]
         .map(|images| illustrated(&checkpoint, &vec![prompt(0, 2); 4], &images, 4));
     let least = (2..).map(|count| count << 17).find(|&bytes| refusal(QWEN3_VL, bytes, &requests[0]).is_none()).unwrap();
-    assert!(refusal(QWEN3_VL, least - (1 << 17), &requests[0]).unwrap().contains("no memory to encode"));
+    assert!(refusal(QWEN3_VL, least - (1 << 17), &requests[0]).unwrap().contains("too little memory to encode"));
     let engine = cpu(QWEN3_VL, 1, None)(EngineOptions { cache_bytes: NonZeroUsize::new(least), ..Default::default() });
     assert_eq!(run(&engine, &requests), run_alone(&cpu(QWEN3_VL, 1, None)(plain()), &requests));
     assert!(engine.counters().encoded_images > 3 && engine.counters().peak_bytes <= least);

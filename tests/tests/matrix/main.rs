@@ -2,6 +2,7 @@
 
 mod grammars;
 mod images;
+mod neighbours;
 mod resuming;
 mod speculation;
 
