@@ -1,20 +1,14 @@
 //! Every check that a change must pass.
 
-use std::fs;
-use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use crate::install::{conda, venv};
-use crate::server::Server;
-use crate::shell::{cargo, once, output, root, run, target};
-use crate::{cross, mlx};
-
-const TEST_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+use crate::install::conda;
+use crate::shell::{cargo, root, run};
+use crate::{clients, cross, fuzz, mlx, operations, package, page, python};
 
 /// One check. They run in this order.
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -23,12 +17,24 @@ pub enum Step {
     Fmt,
     /// ruff and mypy on all Python
     Python,
+    /// actionlint on the GitHub workflow
+    Workflow,
     /// clippy on all targets, with warnings as errors
     Clippy,
+    /// rustdoc, with warnings as errors
+    Doc,
     /// All Rust tests on the default backend
     Test,
     /// The openai and anthropic SDKs, lm-eval, grpcurl and the load generator against the real binary
     Clients,
+    /// schemathesis against `/openapi.json`
+    Fuzz,
+    /// The page at `/`, in headless Chromium
+    Page,
+    /// The archive and the packaged crates, used from outside
+    Package,
+    /// Metrics, logs, and two replicas behind smg and vllm-router
+    Operations,
     /// The tests of the MLX backend
     Mlx,
     /// The NEON kernels' tests
@@ -46,7 +52,7 @@ pub fn check(steps: &[Step]) -> Result<()> {
         eprintln!("\n== {name}");
         let start = Instant::now();
         let passed = step.run().inspect_err(|error| eprintln!("error: {error:#}")).is_ok();
-        summary += &format!("{name:8} {:6} {:4} s\n", if passed { "ok" } else { "FAILED" }, start.elapsed().as_secs());
+        summary += &format!("{name:10} {:6} {:4} s\n", if passed { "ok" } else { "FAILED" }, start.elapsed().as_secs());
         if !passed {
             failed.push(name);
         }
@@ -60,67 +66,27 @@ impl Step {
     fn run(self) -> Result<()> {
         match self {
             Self::Fmt => run(cargo().args(["fmt", "--all", "--check"])),
-            Self::Python => python(),
+            Self::Python => python::lint(),
+            Self::Workflow => {
+                let actionlint = conda("actionlint", &["actionlint=1.7.12"])?.join("bin/actionlint");
+                run(Command::new(actionlint).current_dir(root()))
+            }
             Self::Clippy => {
                 run(cargo().args(["clippy", "--locked", "--workspace", "--all-targets", "--", "-Dwarnings"]))
             }
+            // With `--examples`, dependencies get the features that clippy has checked them with.
+            Self::Doc => run(cargo()
+                .args(["doc", "--locked", "--workspace", "--no-deps", "--lib", "--bins", "--examples", "--keep-going"])
+                .env("RUSTDOCFLAGS", "-Dwarnings")),
             Self::Test => run(cargo().args(["test", "--locked", "--workspace", "--no-fail-fast"])),
-            Self::Clients => clients(),
-            Self::Mlx => mlx::ci(),
+            Self::Clients => clients::check(),
+            Self::Fuzz => fuzz::check(),
+            Self::Page => page::check(),
+            Self::Package => package::check(),
+            Self::Operations => operations::check(),
+            Self::Mlx => mlx::check(),
             Self::Neon => cross::neon(),
             Self::Apple => cross::apple(),
         }
     }
-}
-
-fn python() -> Result<()> {
-    let bin = venv("lint", &["ruff==0.17.8", "mypy==2.5.0"])?.join("bin");
-    let list = ["ls-files", "--cached", "--others", "--exclude-standard", "*.py"];
-    let files = output(Command::new("git").args(list).current_dir(root()))?;
-    let check = |tool, arguments: &[&str]| {
-        run(Command::new(bin.join(tool)).args(arguments).args(files.lines()).current_dir(root()))
-    };
-    check("ruff", &["check"])?;
-    check("ruff", &["format", "--check"])?;
-    check("mypy", &[])
-}
-
-/// Links to the downloaded files of [`TEST_MODEL`], beside a template that shows tools, which its own does not.
-fn with_tool_template(python: &Path) -> Result<PathBuf> {
-    let locate = "import sys, huggingface_hub as hub; print(hub.try_to_load_from_cache(sys.argv[1], 'config.json'))";
-    let config = output(Command::new(python).args(["-c", locate, TEST_MODEL]))?;
-    let snapshot = Path::new(config.trim()).with_file_name("");
-    once("SmolLM2-tools", &config, |folder| {
-        for entry in fs::read_dir(&snapshot)? {
-            let entry = entry?;
-            symlink(entry.path(), folder.join(entry.file_name()))?;
-        }
-        Ok(symlink(root().join("tests/fixtures/chat/templates/tools.jinja"), folder.join("chat_template.jinja"))?)
-    })
-}
-
-fn clients() -> Result<()> {
-    let packages =
-        ["openai==3.77.0", "anthropic==2.25.0", "jsonschema==4.26.0", "lm-eval[api]==0.4.13", "transformers==5.27.1"];
-    let python = venv("clients", &packages)?.join("bin/python");
-    let grpcurl = conda("grpcurl", &["grpcurl=1.9.3"])?.join("bin/grpcurl");
-    // With `--tests`, dependencies get the features they have in the test step, so nothing is built twice.
-    run(cargo().args(["build", "--locked", "--workspace", "--bins", "--tests"]))?;
-    let binary = target().join("debug/russet");
-    let serve = |name, model: &Path, flags: &[&str]| {
-        let mut command = Command::new(&binary);
-        command.arg("serve").arg(model).args(flags);
-        Server::start(name, command)
-    };
-    let server = serve("clients", Path::new(TEST_MODEL), &[])?;
-    let quantized_server = serve("clients-quantized", Path::new(TEST_MODEL), &["--quantize", "4"])?;
-    let tool_server = serve("clients-tools", &with_tool_template(&python)?, &[])?;
-    run(Command::new(python)
-        .args(["-m", "unittest", "--verbose"])
-        .current_dir(root().join("tests/clients"))
-        .env("SERVER_URL", server.url())
-        .env("QUANTIZED_SERVER_URL", quantized_server.url())
-        .env("TOOL_SERVER_URL", tool_server.url())
-        .env("SERVER_BINARY", binary)
-        .env("GRPCURL", grpcurl))
 }

@@ -4,15 +4,27 @@
 
 mod bench;
 mod ci;
+mod clients;
 mod cross;
+mod dist;
+mod fuzz;
 mod install;
 mod mlx;
+mod operations;
+mod package;
+mod page;
+mod profile;
+mod python;
 mod server;
 mod shell;
+mod soak;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+
+use crate::profile::Profile;
+use crate::shell::target;
 
 /// Russet's development tasks.
 #[derive(Parser)]
@@ -29,8 +41,14 @@ enum Task {
         /// Run only these checks.
         steps: Vec<ci::Step>,
     },
+    /// Put 200 clients on a small server for ten minutes, with disconnects and failing steps.
+    Soak(soak::Options),
     /// Measure Russet beside its peer and the machine's limits, and update docs/performance.md.
     Bench(bench::Options),
+    /// Build a release, and pack it for this platform under target/dist.
+    Dist,
+    /// Retake docs/page.png, in a conversation with a real model.
+    Screenshot,
 }
 
 fn main() -> ExitCode {
@@ -39,7 +57,10 @@ fn main() -> ExitCode {
         Task::MlxSteps(steps) => steps.run(),
         Task::Cross => cross::apple().and_then(|()| cross::neon()),
         Task::Ci { steps } => ci::check(&steps),
+        Task::Soak(options) => options.run(),
         Task::Bench(options) => bench::bench(&options),
+        Task::Dist => dist::pack(Profile::Release, &target().join("dist")).map(|file| println!("{}", file.display())),
+        Task::Screenshot => page::screenshot(),
     };
     result.inspect_err(|error| eprintln!("error: {error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

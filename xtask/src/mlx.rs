@@ -27,7 +27,7 @@ impl Cargo {
 }
 
 /// Lints the `mlx` feature, and runs the tests that have `mlx` in their names.
-pub fn ci() -> Result<()> {
+pub fn check() -> Result<()> {
     let source = Source::locate()?;
     let selection = ["--workspace", "--features", "russet-tests/mlx"];
     run(source.cargo("clippy")?.args(selection).args(["--all-targets", "--", "-D", "warnings"]))?;

@@ -11,6 +11,9 @@ use anyhow::{Context, Result, bail};
 
 use crate::shell::target;
 
+/// The real model that the checks serve.
+pub const TEST_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
 /// Long enough to download a model.
 const START_LIMIT: Duration = Duration::from_secs(600);
 

@@ -11,6 +11,11 @@ pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies inside the workspace")
 }
 
+/// The path of `name` in `tests/fixtures`.
+pub fn fixture(name: &str) -> PathBuf {
+    root().join("tests/fixtures").join(name)
+}
+
 /// Cargo's build folder, which also holds everything that the tasks download or build.
 pub fn target() -> PathBuf {
     root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
@@ -54,13 +59,27 @@ pub fn once(name: &str, recipe: &str, build: impl FnOnce(&Path) -> Result<()>) -
     if fs::read_to_string(&stamp).is_ok_and(|built| built == recipe) {
         return Ok(folder);
     }
+    let folder = emptied(folder)?;
+    build(&folder).with_context(|| format!("cannot prepare {}", folder.display()))?;
+    fs::write(stamp, recipe)?;
+    Ok(folder)
+}
+
+/// `folder`, existing and empty.
+pub fn emptied(folder: PathBuf) -> Result<PathBuf> {
     if folder.exists() {
         fs::remove_dir_all(&folder)?;
     }
     fs::create_dir_all(&folder)?;
-    build(&folder).with_context(|| format!("cannot prepare {}", folder.display()))?;
-    fs::write(stamp, recipe)?;
     Ok(folder)
+}
+
+/// The paths in `folder`, sorted.
+pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(folder).with_context(|| format!("cannot list {}", folder.display()))?;
+    let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    paths.sort();
+    Ok(paths)
 }
 
 fn describe(command: &Command) -> String {

@@ -3,7 +3,6 @@
 //! The build script of `mlx-sys` works only on a Mac. Cargo skips it when told what it would have produced, so this
 //! makes those things: the C API, compiled against Apple's wheel of MLX, and its Rust bindings.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -12,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::install::venv;
-use crate::shell::{cargo, once, output, root, run};
+use crate::shell::{cargo, entries, once, output, root, run};
 
 const TARGET: &str = "x86_64-unknown-linux-gnu";
 const BINDGEN: &str = "bindgen-cli@0.72.1";
@@ -91,14 +90,10 @@ impl Source {
     fn library(&self, mlx: &Path) -> Result<PathBuf> {
         let prelude = include_str!("prelude.hpp");
         once("mlx/c", &format!("{} {prelude}", self.folder.display()), |folder| {
-            let mut includes = BTreeSet::new();
-            for entry in fs::read_dir(self.folder.join("mlx/c"))? {
-                let path = entry?.path();
-                if path.extension().is_some_and(|extension| extension == "cpp") {
-                    includes.insert(format!("#include \"{}\"\n", path.display()));
-                }
-            }
-            fs::write(folder.join("mlxc.cpp"), prelude.to_owned() + &String::from_iter(includes))?;
+            let files = entries(&self.folder.join("mlx/c"))?;
+            let sources = files.iter().filter(|path| path.extension().is_some_and(|extension| extension == "cpp"));
+            let includes: String = sources.map(|path| format!("#include \"{}\"\n", path.display())).collect();
+            fs::write(folder.join("mlxc.cpp"), prelude.to_owned() + &includes)?;
             run(Command::new("c++")
                 .current_dir(folder)
                 .args(["-std=c++20", "-O1", "-fPIC", "-c", "mlxc.cpp", "-I"])
