@@ -1,13 +1,17 @@
 //! JSON objects whose errors name the file and the key.
 
 use std::fmt::Display;
-use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::error::{AtPath, Error, Result};
+
+/// The most characters of a value in an error.
+const QUOTED: usize = 160;
+/// The product of three sizes cannot overflow.
+const MAX_SIZE: usize = 1 << 20;
 
 /// A JSON object within a file. A null value counts as absent, since that is how Python writes "unset".
 #[derive(Clone, Debug)]
@@ -35,7 +39,8 @@ impl Fields {
     /// An error about the value of `key`.
     pub fn error(&self, key: &str, problem: impl Display) -> Error {
         let value = self.values.get(key).map_or_else(|| "missing".to_owned(), Value::to_string);
-        Error::file(&self.path, format!("`{}{key}` is {value}; {problem}", self.prefix))
+        let more = if value.chars().nth(QUOTED).is_some() { "…" } else { "" };
+        Error::file(&self.path, format!("`{}{key}` is {value:.QUOTED$}{more}; {problem}", self.prefix))
     }
 
     pub fn has(&self, key: &str) -> bool {
@@ -57,10 +62,25 @@ impl Fields {
         Ok(self.get(key)?.unwrap_or(false))
     }
 
-    /// A positive size. It fits 32 bits, so the product of two cannot overflow.
+    /// A width, or a number of things that have weights.
     pub fn size(&self, key: &str) -> Result<Option<usize>> {
-        let size = self.get::<NonZeroU32>(key).map_err(|_| self.error(key, "it must be a positive integer"))?;
-        Ok(size.map(|size| size.get() as usize))
+        self.whole_number(key, MAX_SIZE)
+    }
+
+    /// A number of positions or pixels.
+    pub fn length(&self, key: &str) -> Result<Option<usize>> {
+        self.whole_number(key, u32::MAX as usize)
+    }
+
+    /// Python writes one that was computed as `32768.0`.
+    pub fn whole_number(&self, key: &str, most: usize) -> Result<Option<usize>> {
+        match self.get::<f64>(key) {
+            Ok(None) => Ok(None),
+            Ok(Some(number)) if number.fract() == 0.0 && (1.0..=most as f64).contains(&number) => {
+                Ok(Some(number as usize))
+            }
+            _ => Err(self.error(key, format!("it must be a whole number from 1 to {most}"))),
+        }
     }
 
     /// A finite number for which `is_valid` holds; `valid` says the same in words.

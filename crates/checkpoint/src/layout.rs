@@ -78,7 +78,7 @@ impl Index {
 struct Series<'a> {
     stem: &'a str,
     count: u16,
-    digits: usize,
+    digits: u8,
     count_as_written: &'a str,
 }
 
@@ -86,11 +86,17 @@ impl<'a> Series<'a> {
     fn of(name: &'a str) -> Option<Self> {
         let (front, count_as_written) = name.strip_suffix(".safetensors")?.rsplit_once("-of-")?;
         let (stem, number) = front.rsplit_once('-')?;
-        Some(Self { stem, count: count_as_written.parse().ok()?, digits: number.len(), count_as_written })
+        Some(Self {
+            stem,
+            count: count_as_written.parse().ok()?,
+            digits: number.len().try_into().ok()?,
+            count_as_written,
+        })
     }
 
     fn files(&self) -> Listing {
         let Self { stem, count, digits, count_as_written } = *self;
+        let digits = usize::from(digits);
         (1..=count).map(|number| format!("{stem}-{number:0digits$}-of-{count_as_written}.safetensors")).collect()
     }
 }

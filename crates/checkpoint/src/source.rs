@@ -23,9 +23,8 @@ pub(crate) fn locate(
         }
         #[cfg(feature = "hub")]
         Source::Hub(id) => {
-            let mut hub = crate::hub::Hub::new(options, |name| std::env::var(name).ok());
-            hub.needs_tokenizer = needs_tokenizer;
-            hub.fetch(id, check)
+            let environment = crate::hub::Environment::read(|name| std::env::var(name).ok());
+            crate::hub::Repository::new(id, &environment, options, needs_tokenizer).fetch(check)
         }
     }
 }

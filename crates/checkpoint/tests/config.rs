@@ -91,6 +91,7 @@ fn rope_is_read_as_transformers_4_and_5_write_it() {
         (json!({"rope_theta": 500_000, "rope_scaling": llama3("type")}), scaled),
         (json!({"rope_parameters": with_theta}), scaled),
         (json!({"rope_theta": 5e5, "rope_scaling": {"type": "linear", "factor": 2}}), linear),
+        (json!({"rope_parameters": {"rope_theta": 5e5}, "rope_scaling": {"type": "linear", "factor": 2}}), linear),
         (
             json!({"rope_scaling": null, "rope_parameters": {"rope_type": "default", "rope_theta": 5e5}}),
             RopeScaling::None,
@@ -121,7 +122,7 @@ fn windows_follow_each_familys_rules() {
 
 #[test]
 fn yarn_stretches_the_context() {
-    let yarn = json!({"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32768});
+    let yarn = json!({"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32768.0});
     let checkpoint = open(&llama(json!({"model_type": "qwen2", "rope_scaling": yarn}))).unwrap();
     assert_eq!(checkpoint.config().context_length, 131_072);
 }
@@ -179,6 +180,9 @@ fn what_cannot_be_run_is_refused_by_name() {
         (json!({"rope_scaling": {"type": "dynamic", "factor": 2}}), r#"`rope_scaling.type` is "dynamic""#),
         (json!({"rope_scaling": {"type": "linear"}}), "`rope_scaling.factor` is missing"),
         (json!({"rope_theta": 1e300}), "`rope_theta`"),
+        (json!({"rope_theta": 1}), "`rope_theta` is 1"),
+        (json!({"hidden_size": 47.5}), "`hidden_size` is 47.5"),
+        (json!({"model_type": "qwen3_5", "linear_key_head_dim": u32::MAX}), "`linear_key_head_dim` is 4294967295"),
         (json!({"num_hidden_layers": 0}), "`num_hidden_layers` is 0"),
         (json!({"hidden_size": "48"}), r#"`hidden_size` is "48""#),
         (json!({"vocab_size": null}), "`vocab_size` is null"),

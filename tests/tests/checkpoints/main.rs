@@ -2,6 +2,7 @@
 
 mod families;
 mod heads;
+mod mutations;
 
 use std::fs;
 use std::path::Path;

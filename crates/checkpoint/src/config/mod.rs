@@ -4,6 +4,7 @@ mod layer;
 mod rope;
 
 pub use self::layer::{Attention, Delta, ExpertKind, Experts, FeedForward, Layer, Mixer};
+pub(crate) use self::rope::theta;
 pub use self::rope::{Rope, RopeScaling};
 use crate::error::Result;
 use crate::family::Family;
@@ -63,7 +64,7 @@ impl Config {
         }
         refuse_unimplemented(fields)?;
 
-        let stated_context = fields.require("max_position_embeddings", Fields::size)?;
+        let stated_context = fields.require("max_position_embeddings", Fields::length)?;
         let rope = Rope::parse(fields, defaults, head_dim, stated_context)?;
         let context_length = stated_context.max(rope.stretched_context().unwrap_or(0));
         let layers = layers(fields, family, context_length)?;
@@ -89,10 +90,7 @@ impl Config {
 }
 
 fn layers(fields: &Fields, family: &Family, context_length: usize) -> Result<Vec<Layer>> {
-    let count = fields.require("num_hidden_layers", Fields::size)?;
-    if count > MAX_LAYERS {
-        return Err(fields.error("num_hidden_layers", format!("at most {MAX_LAYERS} are supported")));
-    }
+    let count = fields.require("num_hidden_layers", |fields, key| fields.whole_number(key, MAX_LAYERS))?;
     let mut layers = (family.layers)(fields, count)?;
     for layer in &mut layers {
         if let Mixer::Attention(attention) = &mut layer.mixer {

@@ -58,7 +58,8 @@ impl Rope {
     /// transformers 4 writes `rope_theta` and `rope_scaling`; 5 writes both into `rope_parameters`. `defaults` are the
     /// family's.
     pub(super) fn parse(model: &Fields, defaults: &Fields, head_dim: usize, context_length: usize) -> Result<Self> {
-        let stated = model.object("rope_scaling")?.or(model.object("rope_parameters")?);
+        let parameters = model.object("rope_parameters")?;
+        let stated = model.object("rope_scaling")?.or(parameters.clone());
         let rope = stated.or(defaults.object("rope_scaling")?).unwrap_or_else(|| model.with_values(Default::default()));
         if let Some(layer_type) = rope.object_keys().next() {
             return Err(rope.error(layer_type, "RoPE that differs between layers is not supported"));
@@ -79,8 +80,11 @@ impl Rope {
             None => [0; 3],
         };
 
+        // Qwen has its users add `rope_scaling`, also to configs whose base is only in `rope_parameters`.
+        let with_theta = [Some(&rope), parameters.as_ref()].into_iter().flatten().find(|from| from.has("rope_theta"));
+
         Ok(Self {
-            theta: rope.positive("rope_theta")?.or(model.positive("rope_theta")?).unwrap_or(10_000.0),
+            theta: theta(with_theta.unwrap_or(model))?,
             scaling: scaling(&rope, context_length)?,
             dims,
             image_pairs: [sections[1], sections[2]],
@@ -94,8 +98,13 @@ impl Rope {
     }
 }
 
+/// The base of the frequencies.
+pub(crate) fn theta(fields: &Fields) -> Result<f32> {
+    Ok(fields.number("rope_theta", "above 1", |theta| theta > 1.0)?.unwrap_or(10_000.0))
+}
+
 fn scaling(rope: &Fields, context_length: usize) -> Result<RopeScaling> {
-    let original_context_length = rope.size("original_max_position_embeddings")?.unwrap_or(context_length);
+    let original_context_length = rope.length("original_max_position_embeddings")?.unwrap_or(context_length);
     let type_key = if rope.has("rope_type") { "rope_type" } else { "type" };
     Ok(match rope.get::<String>(type_key)?.as_deref() {
         None | Some("default") => RopeScaling::None,

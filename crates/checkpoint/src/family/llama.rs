@@ -11,8 +11,8 @@ pub(super) const SMOLVLM: Family = Family { name: "smolvlm", ..LLAMA };
 
 fn layers(fields: &Fields, count: usize) -> Result<Vec<Layer>> {
     // transformers ignores these keys in a Llama, and mlx-lm obeys them.
-    let context_length = fields.require("max_position_embeddings", Fields::size)?;
-    if fields.size("sliding_window")?.is_some_and(|window| window < context_length) {
+    let context_length = fields.require("max_position_embeddings", Fields::length)?;
+    if fields.length("sliding_window")?.is_some_and(|window| window < context_length) {
         return Err(fields.error("sliding_window", "this architecture has only full attention"));
     }
     if fields.get::<Vec<String>>("layer_types")?.iter().flatten().any(|kind| kind != "full_attention") {

@@ -93,7 +93,7 @@ fn special_layers(
 fn windows(fields: &Fields, count: usize, by_default: impl Fn(usize) -> bool) -> Result<Vec<Option<usize>>> {
     let sliding =
         special_layers(fields, count, "sliding_attention", |i| fields.has("sliding_window") && by_default(i))?;
-    let window = |slides: bool| slides.then(|| fields.require("sliding_window", Fields::size)).transpose();
+    let window = |slides: bool| slides.then(|| fields.require("sliding_window", Fields::length)).transpose();
     sliding.into_iter().map(window).collect()
 }
 

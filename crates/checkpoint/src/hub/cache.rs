@@ -4,13 +4,20 @@
 //! models--OWNER--NAME/blobs/ETAG                the contents of a file
 //!                     snapshots/COMMIT/FILE     a link to its blob
 //!                     refs/main                 a commit
+//!                     listings/COMMIT.json      the files that the commit has
+//!                     trees/COMMIT.json         the same with their hashes, from Python
+//!                     .no_exist/COMMIT/FILE     a file that Python asked for in vain
 //! .locks/models--OWNER--NAME/ETAG.lock          held while a blob is written
 //! ```
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
+use serde_json::{Map, json};
+
 use crate::error::{AtPath, Error, Result};
+use crate::fields::Fields;
+use crate::layout::Listing;
 
 pub(super) struct Cache {
     root: PathBuf,
@@ -23,20 +30,49 @@ impl Cache {
         Self { root: cache.join(&name), locks: cache.join(".locks").join(name) }
     }
 
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
     pub fn snapshot(&self, commit: &str) -> PathBuf {
         self.root.join("snapshots").join(commit)
     }
 
-    /// The snapshot that `main` named when it was last fetched.
-    pub fn main_snapshot(&self) -> Option<PathBuf> {
-        Some(self.snapshot(fs::read_to_string(self.root.join("refs/main")).ok()?.trim()))
+    /// The commit that `main` named when it was last fetched.
+    pub fn main(&self) -> Option<String> {
+        Some(fs::read_to_string(self.root.join("refs/main")).ok()?.trim().to_owned())
     }
 
     pub fn set_main(&self, commit: &str) -> Result<()> {
-        let _lock = self.lock("main")?;
-        let (draft, main) = (self.root.join("main.incomplete"), in_folder(self.root.join("refs"), "main")?);
-        fs::write(&draft, commit).at(&draft)?;
-        fs::rename(&draft, &main).at(&main)
+        self.put("refs", "main", commit)
+    }
+
+    /// The files that `commit` has on the hub, if anyone has noted them.
+    pub fn listing(&self, commit: &str) -> Option<Listing> {
+        ["listings", "trees"].into_iter().find_map(|folder| {
+            let file = Fields::read(&self.root.join(format!("{folder}/{commit}.json"))).ok()?;
+            Some(file.object("files").ok()??.object_keys().map(str::to_owned).collect())
+        })
+    }
+
+    pub fn set_listing(&self, commit: &str, listing: &Listing) -> Result<()> {
+        let files: Map<_, _> = listing.iter().map(|name| (name.clone(), json!({}))).collect();
+        self.put("listings", &format!("{commit}.json"), &json!({"files": files}).to_string())
+    }
+
+    /// Whether Python found that `commit` has no file `name`.
+    pub fn is_marked_absent(&self, commit: &str, name: &str) -> bool {
+        self.root.join(".no_exist").join(commit).join(name).exists()
+    }
+
+    /// Writes a small file, which nobody sees in part.
+    fn put(&self, folder: &str, name: &str, text: &str) -> Result<()> {
+        let _lock = self.lock(name)?;
+        let path = in_folder(self.root.join(folder), name)?;
+        // Python would take any file in `refs` for a branch.
+        let draft = self.root.join(format!("{name}.incomplete"));
+        fs::write(&draft, text).at(&draft)?;
+        fs::rename(&draft, &path).at(&path)
     }
 
     /// Puts the blob `etag` into a snapshot as `name`. Unless the blob is cached, `write` makes it at the path it is

@@ -6,19 +6,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
-use ureq::config::{ConfigBuilder, RedirectAuthHeaders};
-use ureq::http::{Response, StatusCode};
+use ureq::config::ConfigBuilder;
+use ureq::http::{Method, Request, Response, StatusCode};
 use ureq::tls::{RootCerts, TlsConfig};
-use ureq::typestate::{AgentScope, WithoutBody};
-use ureq::{Agent, Body, RequestBuilder};
+use ureq::typestate::AgentScope;
+use ureq::{Agent, Body};
 
+use super::Environment;
 use crate::error::{Error, Result};
 use crate::layout::{HEAD_FILES, Listing};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// The longest silence on a connection. A mirror may fetch a whole file before it starts to answer.
 const READ_TIMEOUT: Duration = Duration::from_secs(300);
-const MAX_REDIRECTS: usize = 5;
+const MAX_REDIRECTS: usize = 10;
+/// On a redirect to storage, the etag of the file that lies there.
+const LINKED_ETAG: &str = "x-linked-etag";
 
 /// The start of an HTTP client's configuration: TLS by rustls and ring, trusting the system's roots.
 pub fn http_agent_config() -> ConfigBuilder<AgentScope> {
@@ -41,28 +44,28 @@ pub(super) struct RemoteFile {
 pub(super) struct Client<'a> {
     agent: Agent,
     endpoint: &'a str,
-    id: &'a str,
-    token: Option<String>,
+    token: Option<&'a str>,
+    pub id: &'a str,
 }
 
 impl<'a> Client<'a> {
-    pub fn new(endpoint: &'a str, id: &'a str, token: Option<String>) -> Self {
+    pub fn new(environment: &'a Environment, id: &'a str) -> Self {
         let config = http_agent_config()
             .http_status_as_error(false)
-            // Large files redirect to storage hosts, which must not see the token.
-            .redirect_auth_headers(RedirectAuthHeaders::SameHost)
+            .max_redirects(0)
             .timeout_resolve(Some(CONNECT_TIMEOUT))
             .timeout_connect(Some(CONNECT_TIMEOUT))
             .timeout_per_read(Some(READ_TIMEOUT));
-        Self { agent: config.build().new_agent(), endpoint, id, token }
+        let (endpoint, token) = (&environment.endpoint, environment.token.as_deref());
+        Self { agent: config.build().new_agent(), endpoint, token, id }
     }
 
     pub fn error(&self, problem: impl Display) -> Error {
         Error::Hub { id: self.id.to_owned(), problem: problem.to_string() }
     }
 
-    /// The commit at the head of `main`, and the files at its top level or where an MTP head may be.
-    pub fn main_revision(&self) -> Result<(String, Listing)> {
+    /// The commit that `revision` names, and the files at its top level or where an MTP head may be.
+    pub fn revision(&self, revision: &str) -> Result<(String, Listing)> {
         #[derive(Deserialize)]
         struct Revision {
             sha: String,
@@ -73,8 +76,8 @@ impl<'a> Client<'a> {
             rfilename: String,
         }
 
-        let url = format!("{}/api/models/{}/revision/main", self.endpoint, self.id);
-        let mut response = self.call(self.agent.get(url), "the list of files")?;
+        let url = format!("{}/api/models/{}/revision/{revision}", self.endpoint, self.id);
+        let mut response = self.call(Method::GET, &url, 0, "the list of files")?;
         let body = response.body_mut().read_to_vec().map_err(|error| self.unreachable(&error))?;
         let revision = serde_json::from_slice(&body).ok().filter(|revision: &Revision| is_plain(&revision.sha));
         let Revision { sha, siblings } = revision.ok_or_else(|| self.not_a_hub("a list of files"))?;
@@ -82,59 +85,68 @@ impl<'a> Client<'a> {
         Ok((sha, names.filter(|name| is_plain(name) || HEAD_FILES.contains(&name.as_str())).collect()))
     }
 
-    /// Asks for a file's etag and size. They are in the hub's own answer, so only redirects within it are followed.
+    /// Asks for a file's etag and size.
     pub fn locate(&self, commit: &str, name: &str) -> Result<RemoteFile> {
-        let mut url = format!("{}/{}/resolve/{commit}/{name}", self.endpoint, self.id);
-        for _ in 0..MAX_REDIRECTS {
-            let response = self.call(self.agent.head(&url).config().max_redirects(0).build(), name)?;
-            let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
-            let redirected = response.status().is_redirection();
-            if let Some(path) = header("location").filter(|location| redirected && location.starts_with('/')) {
-                url = self.endpoint.splitn(4, '/').take(3).collect::<Vec<_>>().join("/") + path;
-                continue;
-            }
-            let etag = header("x-linked-etag").or(header("etag"));
-            let etag = etag.map(|etag| etag.trim_start_matches("W/").trim_matches('"')).filter(|etag| is_plain(etag));
-            let size = header("x-linked-size").or(header("content-length").filter(|_| !redirected));
-            if let (Some(etag), Some(Ok(size))) = (etag, size.map(str::parse)) {
-                return Ok(RemoteFile { name: name.to_owned(), url, etag: etag.to_owned(), size });
-            }
-            break;
+        let url = format!("{}/{}/resolve/{commit}/{name}", self.endpoint, self.id);
+        let response = self.call(Method::HEAD, &url, 0, name)?;
+        let etag = header(&response, LINKED_ETAG).or(header(&response, "etag"));
+        let etag = etag.map(|etag| etag.trim_start_matches("W/").trim_matches('"')).filter(|etag| is_plain(etag));
+        let own_size = header(&response, "content-length").filter(|_| response.status().is_success());
+        match (etag, header(&response, "x-linked-size").or(own_size).map(str::parse)) {
+            (Some(etag), Some(Ok(size))) => Ok(RemoteFile { name: name.to_owned(), url, etag: etag.to_owned(), size }),
+            _ => Err(self.not_a_hub(&format!("the etag and size of {name}"))),
         }
-        Err(self.not_a_hub(&format!("the etag and size of {name}")))
     }
 
     /// The contents of `file`, and the offset at which they start: `from`, or zero if the server cannot resume.
     pub fn read(&self, file: &RemoteFile, from: u64) -> Result<(impl Read + use<>, u64)> {
-        let mut request = self.agent.get(&file.url);
-        if from > 0 {
-            request = request.header("range", format!("bytes={from}-"));
-        }
-        let response = self.call(request, &file.name)?;
+        let response = self.call(Method::GET, &file.url, from, &file.name)?;
         let start = if response.status() == StatusCode::PARTIAL_CONTENT { from } else { 0 };
         Ok((response.into_body().into_reader(), start))
     }
 
-    fn call(&self, mut request: RequestBuilder<WithoutBody>, subject: &str) -> Result<Response<Body>> {
-        if let Some(token) = &self.token {
-            request = request.header("authorization", format!("Bearer {token}"));
-        }
-        let response =
-            request.header("accept-encoding", "identity").call().map_err(|error| self.unreachable(&error))?;
-        let advice = match response.status().as_u16() {
-            200..=399 => return Ok(response),
-            // The hub does not tell a stranger whether a model is missing or private.
-            401 | 403 | 404 if self.token.is_some() => {
-                "there is no such folder, and no such model that your token may read; if it is gated, accept its terms"
+    /// Asks for `url` from the byte `from` on. Redirects are followed here, so that only the endpoint's own scheme, host
+    /// and port see the token, and so that a `HEAD` ends at the answer that describes the file.
+    fn call(&self, method: Method, url: &str, from: u64, subject: &str) -> Result<Response<Body>> {
+        let mut url = url.to_owned();
+        for _ in 0..MAX_REDIRECTS {
+            let mut request = Request::builder().method(&method).uri(&url).header("accept-encoding", "identity");
+            if from > 0 {
+                request = request.header("range", format!("bytes={from}-"));
             }
-            401 | 403 | 404 => "there is no such folder or public model; for a gated or private one, set HF_TOKEN",
+            if let Some(token) = self.token.filter(|_| origin(&url).eq_ignore_ascii_case(origin(self.endpoint))) {
+                request = request.header("authorization", format!("Bearer {token}"));
+            }
+            let response = request.body(()).map_err(ureq::Error::from).and_then(|request| self.agent.run(request));
+            let response = response.map_err(|error| self.unreachable(&error))?;
+            let describes = method == Method::HEAD && header(&response, LINKED_ETAG).is_some();
+            url = match (response.status().as_u16(), header(&response, "location")) {
+                (200..300, _) => return Ok(response),
+                (300..400, _) if describes => return Ok(response),
+                (300..400, Some(path)) if path.starts_with('/') => format!("{}{path}", origin(&url)),
+                (300..400, Some(elsewhere)) => elsewhere.to_owned(),
+                _ => return Err(self.refusal(&response, subject)),
+            };
+        }
+        Err(self.not_a_hub(subject))
+    }
+
+    fn refusal(&self, response: &Response<Body>, subject: &str) -> Error {
+        let advice = match (header(response, "x-error-code"), response.status().as_u16(), self.token) {
+            (Some("GatedRepo"), _, None) => "the model is gated; accept its terms on its page, and set HF_TOKEN",
+            (Some("GatedRepo"), ..) => "the model is gated; accept its terms on its page, as the owner of your token",
+            (Some("RevisionNotFound"), ..) => "that revision is gone; delete the model's folder from the hub cache",
+            // The hub does not tell a stranger whether a model is missing or private.
+            (_, 401 | 403 | 404, None) => "there is no such folder or public model; for a private one, set HF_TOKEN",
+            (_, 401, _) => "your token may be wrong or out of date; set HF_TOKEN, or run `hf auth login`",
+            (_, 403 | 404, _) => "there is no such folder, and no such model that your token may read",
             _ => "try again later",
         };
-        Err(self.error(format!("{} answered {} for {subject}: {advice}", self.host(), response.status())))
+        self.error(format!("{} answered {} for {subject}: {advice}", self.host(), response.status()))
     }
 
     fn unreachable(&self, error: &ureq::Error) -> Error {
-        self.error(format!("not a folder, not in the hub cache, and the request to {} failed: {error}", self.host()))
+        self.error(format!("it is not on this machine in full, and the request to {} failed: {error}", self.host()))
     }
 
     fn not_a_hub(&self, expected: &str) -> Error {
@@ -145,6 +157,15 @@ impl<'a> Client<'a> {
     fn host(&self) -> &str {
         self.endpoint.rsplit_once('@').map_or(self.endpoint, |(_, host)| host)
     }
+}
+
+fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+/// All of `url` that comes before its path.
+fn origin(url: &str) -> &str {
+    url.match_indices('/').nth(2).map_or(url, |(end, _)| &url[..end])
 }
 
 /// Whether a name from the server is safe as one component of a path or URL.

@@ -12,7 +12,7 @@ use super::client::{Client, RemoteFile};
 use crate::error::{AtPath, Result};
 
 const BUFFER_BYTES: usize = 1 << 20;
-/// How often a connection may break in one file.
+/// How many connections in a row may break without getting any further.
 const ATTEMPTS: usize = 5;
 
 /// Puts the file `name` into the snapshot of `commit`, unless it is there.
@@ -45,15 +45,20 @@ fn progress_bar(remote: &RemoteFile) -> ProgressBar {
 fn transfer(client: &Client<'_>, remote: &RemoteFile, draft: &Path, bar: &ProgressBar) -> Result<()> {
     let mut file = File::options().create(true).append(true).open(draft).at(draft)?;
     let mut cause = io::Error::from(io::ErrorKind::UnexpectedEof);
-    for attempt in 0.. {
+    let (mut furthest, mut attempts) = (0, 0);
+    loop {
         let held = file.metadata().at(draft)?.len();
         if held >= remote.size {
-            break;
+            return file.sync_all().at(draft);
         }
-        if attempt == ATTEMPTS {
+        if held > furthest {
+            (furthest, attempts) = (held, 0);
+        }
+        if attempts == ATTEMPTS {
             let (name, draft) = (&remote.name, draft.display());
             return Err(client.error(format!("downloading {name} to {draft} failed: {cause}; run again to resume")));
         }
+        attempts += 1;
         let (body, start) = client.read(remote, held)?;
         file.set_len(start).at(draft)?;
         bar.set_position(start);
@@ -63,21 +68,26 @@ fn transfer(client: &Client<'_>, remote: &RemoteFile, draft: &Path, bar: &Progre
             cause = error;
         }
     }
-    file.sync_all().at(draft)
 }
 
-/// The etag of a large file is its SHA-256.
+/// An etag is the SHA-256 of a large file, and git's id for a small one. A mirror may give the plain SHA-1 instead, or
+/// something that is no hash.
 fn is_intact(remote: &RemoteFile, draft: &Path) -> io::Result<bool> {
-    let mut file = File::open(draft)?;
-    if remote.etag.len() != 2 * digest::SHA256_OUTPUT_LEN {
-        return Ok(file.metadata()?.len() == remote.size);
+    let has_hash = |algorithm, prefix: &str| {
+        let (mut file, mut hash) = (File::open(draft)?, digest::Context::new(algorithm));
+        hash.update(prefix.as_bytes());
+        let mut buffer = vec![0; BUFFER_BYTES];
+        while let count @ 1.. = file.read(&mut buffer)? {
+            hash.update(&buffer[..count]);
+        }
+        io::Result::Ok(hex(hash.finish()).eq_ignore_ascii_case(&remote.etag))
+    };
+    let sha1 = &digest::SHA1_FOR_LEGACY_USE_ONLY;
+    match remote.etag.len() {
+        64 => has_hash(&digest::SHA256, ""),
+        40 => Ok(has_hash(sha1, &format!("blob {}\0", remote.size))? || has_hash(sha1, "")?),
+        _ => Ok(draft.metadata()?.len() == remote.size),
     }
-    let mut hash = digest::Context::new(&digest::SHA256);
-    let mut buffer = vec![0; BUFFER_BYTES];
-    while let count @ 1.. = file.read(&mut buffer)? {
-        hash.update(&buffer[..count]);
-    }
-    Ok(hex(hash.finish()).eq_ignore_ascii_case(&remote.etag))
 }
 
 pub(super) fn hex(digest: digest::Digest) -> String {

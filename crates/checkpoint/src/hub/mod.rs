@@ -3,133 +3,126 @@
 mod cache;
 mod client;
 mod download;
+mod environment;
 #[cfg(test)]
 mod mock;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 
 use std::path::{Path, PathBuf};
 
-pub use client::http_agent_config;
-
 use self::cache::Cache;
 use self::client::Client;
+pub use self::client::http_agent_config;
+pub(crate) use self::environment::Environment;
+use self::snapshot::{COMPANIONS, CONFIGS, Gap, Snapshot, TOKENIZER};
 use crate::OpenOptions;
 use crate::error::{Error, Result};
-use crate::layout::{self, CONFIG, GENERATION_CONFIG, HEAD_FILES, INDEX, Index, PREPROCESSOR_CONFIG, PROCESSOR_CONFIG};
+use crate::layout::{CONFIG, HEAD_FILES, Index};
 
-const TOKENIZER: &str = "tokenizer.json";
-
-/// The small files that loading and tokenizing read, where they exist.
-const COMPANIONS: [&str; 6] =
-    [INDEX, "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja", "chat_template.json", TOKENIZER];
-
-/// The hub and its cache, as the environment sets them.
-pub(crate) struct Hub {
-    endpoint: String,
-    cache: PathBuf,
-    token: Option<String>,
-    token_file: PathBuf,
+/// One model on the hub, and its part of the cache.
+pub(crate) struct Repository<'a> {
+    client: Client<'a>,
+    cache: Cache,
+    options: &'a OpenOptions,
     offline: bool,
-    progress: bool,
-    quantize: Option<usize>,
-    memory_bytes: Option<usize>,
-    /// An MTP head that is published by itself may have none.
-    pub needs_tokenizer: bool,
+    required: &'static [&'static str],
 }
 
-impl Hub {
-    /// `variable` looks up an environment variable.
-    pub fn new(options: &OpenOptions, variable: impl Fn(&str) -> Option<String>) -> Self {
-        let text = |name| variable(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
-        let user_home = std::env::home_dir().unwrap_or_default();
-        // Dockerfiles and service units leave `~` unexpanded, and the Python library expands it.
-        let path = |name| text(name).map(|path| user_home_for_tilde(&path, &user_home));
-        let caches = path("XDG_CACHE_HOME").unwrap_or_else(|| user_home.join(".cache"));
-        let home = path("HF_HOME").unwrap_or_else(|| caches.join("huggingface"));
-        let is_true = |value: String| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str());
+impl<'a> Repository<'a> {
+    /// An MTP head that is published by itself has no tokenizer.
+    pub fn new(id: &'a str, environment: &'a Environment, options: &'a OpenOptions, needs_tokenizer: bool) -> Self {
         Self {
-            endpoint: text("HF_ENDPOINT").as_deref().unwrap_or("https://huggingface.co").trim_end_matches('/').into(),
-            cache: path("HF_HUB_CACHE").unwrap_or_else(|| home.join("hub")),
-            token: text("HF_TOKEN"),
-            token_file: path("HF_TOKEN_PATH").unwrap_or_else(|| home.join("token")),
-            offline: options.offline || text("HF_HUB_OFFLINE").is_some_and(is_true),
-            progress: options.progress,
-            quantize: options.quantize,
-            memory_bytes: options.memory_bytes,
-            needs_tokenizer: true,
+            client: Client::new(environment, id),
+            cache: Cache::new(&environment.cache, id),
+            options,
+            offline: options.offline || environment.offline,
+            required: if needs_tokenizer { &[CONFIG, TOKENIZER] } else { &[CONFIG] },
         }
     }
 
-    /// The folder of the model `id`. A cached model is used as it is, without asking the hub for a newer one.
-    /// `check` sees the folder before the weights are downloaded, and may refuse the model.
-    pub fn fetch(&self, id: &str, check: impl Fn(&Path) -> Result<()>) -> Result<PathBuf> {
-        let refuse = |problem| Error::Hub { id: id.to_owned(), problem };
-        let cache = Cache::new(&self.cache, id);
-        let cached = cache.main_snapshot().map(|folder| self.check_complete(&folder).map(|()| folder));
-        match cached {
-            Some(Ok(folder)) => return Ok(folder),
-            Some(Err(gap)) if self.offline => {
-                return Err(refuse(format!("offline mode is on, and the cached copy is incomplete: {gap}")));
+    /// The model's folder. Cached weights are used as they are, without asking the hub for newer ones. `check` sees the
+    /// folder before weights are downloaded, and may refuse the model.
+    pub fn fetch(&self, check: impl Fn(&Path) -> Result<()>) -> Result<PathBuf> {
+        match self.cache.main().map(|commit| Snapshot::open(&self.cache, commit, self.required)) {
+            Some(Ok(snapshot)) => self.complete(snapshot),
+            _ if !self.offline => self.download(check),
+            Some(Err(gap)) => {
+                Err(self.client.error(format!("offline mode is on, and the cached copy is incomplete: {gap}")))
             }
-            None if self.offline => {
-                let cache = self.cache.display();
-                return Err(refuse(format!("offline mode is on, and this is neither a folder nor a model in {cache}")));
+            None => {
+                let cache = self.cache.root().display();
+                Err(self
+                    .client
+                    .error(format!("offline mode is on, and this is neither a folder nor cached in {cache}")))
             }
-            _ => {}
         }
+    }
 
-        let client = Client::new(&self.endpoint, id, self.token());
-        let (commit, listing) = client.main_revision()?;
-        let folder = cache.snapshot(&commit);
-        let fetch = |name: &str| download::fetch(&client, &cache, &commit, name, self.progress);
+    /// Fetches what `snapshot` lacks. If that fails, it is still used unless a missing file matters.
+    fn complete(&self, snapshot: Snapshot) -> Result<PathBuf> {
+        let Snapshot { commit, folder } = &snapshot;
+        let fill = |gaps: Vec<Gap>| {
+            let (_, listing) = self.client.revision(commit)?;
+            self.cache.set_listing(commit, &listing)?;
+            gaps.iter().filter(|gap| listing.contains(gap.name)).try_for_each(|gap| self.fetch_file(commit, gap.name))
+        };
+        let cause = match snapshot.gaps(&self.cache) {
+            gaps if gaps.is_empty() => return Ok(snapshot.folder),
+            _ if self.offline => "offline mode is on".to_owned(),
+            gaps => match fill(gaps) {
+                Ok(()) => return Ok(snapshot.folder),
+                Err(Error::Hub { problem, .. }) => problem,
+                Err(other) => other.to_string(),
+            },
+        };
+        let Some(Gap { name, is_certain, .. }) = snapshot.gaps(&self.cache).into_iter().find(|gap| gap.matters) else {
+            return Ok(snapshot.folder);
+        };
+        Err(self.client.error(format!(
+            "the cached copy {} incomplete, since it has no {name}, and {cause}. Start once with access to the hub; or, \
+             to use the copy as it is, give {} as the model",
+            if is_certain { "is" } else { "may be" },
+            folder.display()
+        )))
+    }
+
+    /// Fetches one commit, wherever `main` moves meanwhile. Only then does the cache's `main` name it.
+    fn download(&self, check: impl Fn(&Path) -> Result<()>) -> Result<PathBuf> {
+        let (commit, listing) = self.client.revision("main")?;
+        let folder = self.cache.snapshot(&commit);
         let require = |name: &str| match listing.contains(name) {
             true => Ok(()),
-            false => Err(refuse(format!("the repository has no {name}, which is required"))),
+            false => Err(self.client.error(format!("the repository has no {name}, which is required"))),
         };
-        let fetch_listed =
-            |names: &[&str]| names.iter().copied().filter(|name| listing.contains(*name)).try_for_each(fetch);
+        let fetch_listed = |names: &[&str]| {
+            names.iter().filter(|name| listing.contains(**name)).try_for_each(|name| self.fetch_file(&commit, name))
+        };
         require(CONFIG)?;
-        fetch_listed(&[CONFIG, GENERATION_CONFIG, PROCESSOR_CONFIG, PREPROCESSOR_CONFIG])?;
+        self.cache.set_listing(&commit, &listing)?;
+        fetch_listed(&CONFIGS)?;
         check(&folder)?;
-        self.required().iter().copied().try_for_each(require)?;
-        // The weights come last, so a snapshot that has them has all the rest.
+        self.required.iter().copied().try_for_each(require)?;
+        // The weights come last, so the folder cannot be loaded before it has all the rest.
         fetch_listed(&COMPANIONS)?;
-        let weight_files = Index::read(&folder)?.weight_files(&listing, Path::new(id))?;
-        self.check_size(weight_files.iter().map(|name| Ok(client.locate(&commit, name)?.size)))?;
+        let weight_files = Index::read(&folder)?.weight_files(&listing, Path::new(self.client.id))?;
+        self.check_size(weight_files.iter().map(|name| Ok(self.client.locate(&commit, name)?.size)))?;
         fetch_listed(&HEAD_FILES)?;
-        weight_files.iter().try_for_each(|name| fetch(name))?;
-        cache.set_main(&commit)?;
+        weight_files.iter().try_for_each(|name| self.fetch_file(&commit, name))?;
+        self.cache.set_main(&commit)?;
         Ok(folder)
+    }
+
+    fn fetch_file(&self, commit: &str, name: &str) -> Result<()> {
+        download::fetch(&self.client, &self.cache, commit, name, self.options.progress)
     }
 
     /// Refuses weights by the `sizes` of their files. Those to be quantized may be f32, which shrinks the most.
     fn check_size(&self, mut sizes: impl Iterator<Item = Result<u64>>) -> Result<()> {
-        let Some(available) = self.memory_bytes else { return Ok(()) };
+        let Some(available) = self.options.memory_bytes else { return Ok(()) };
         let stored = sizes.try_fold(0, |sum: usize, size| Ok(sum.saturating_add(size? as usize)))?;
-        let needed = self.quantize.map_or(stored, |bits| (stored / 32).saturating_mul(bits));
+        let needed = self.options.quantize.map_or(stored, |bits| (stored / 32).saturating_mul(bits));
         if needed > available { Err(Error::TooLarge { needed, available }) } else { Ok(()) }
     }
-
-    fn required(&self) -> &'static [&'static str] {
-        if self.needs_tokenizer { &[CONFIG, TOKENIZER] } else { &[CONFIG] }
-    }
-
-    /// Other programs share the cache, and may have fetched only a model's config or tokenizer.
-    fn check_complete(&self, folder: &Path) -> Result<()> {
-        let listing = layout::list(folder)?;
-        if let Some(name) = self.required().iter().find(|name| !listing.contains(**name)) {
-            return Err(Error::file(&folder.join(name), "missing"));
-        }
-        Index::read(folder)?.weight_files(&listing, folder).map(drop)
-    }
-
-    fn token(&self) -> Option<String> {
-        let saved = || Some(std::fs::read_to_string(&self.token_file).ok()?.trim().to_owned());
-        self.token.clone().or_else(saved).filter(|token| !token.is_empty())
-    }
-}
-
-fn user_home_for_tilde(path: &str, user_home: &Path) -> PathBuf {
-    Path::new(path).strip_prefix("~").map_or_else(|_| path.into(), |rest| user_home.join(rest))
 }

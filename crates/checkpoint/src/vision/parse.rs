@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{Design, Filter, Pixels, Tiled, Vision, Whole};
-use crate::Config;
+use crate::config::{self, Config};
 use crate::error::Result;
 use crate::fields::Fields;
 use crate::layout::{PREPROCESSOR_CONFIG, PROCESSOR_CONFIG};
@@ -54,7 +54,7 @@ fn tiled(sources: &Sources<'_>) -> Result<Vision> {
     if position_side == 0 || !position_side.is_multiple_of(merge) {
         return Err(model.error("scale_factor", format!("it must divide the {position_side} patches of a tile's side")));
     }
-    if size_within(images, "max_image_size", "longest_edge")?.unwrap_or(364) != tile_size {
+    if length_within(images, "max_image_size", "longest_edge")?.unwrap_or(364) != tile_size {
         return Err(images.error("max_image_size", format!("the encoder takes tiles of {tile_size} pixels")));
     }
     if let Some(processor) = processor {
@@ -92,22 +92,30 @@ fn whole(sources: &Sources<'_>, default_image_token: u32, deep_stack: Vec<usize>
         images.only(images_key, size).map(|()| size)
     };
     let area = |older_key, key, default| -> Result<usize> {
-        Ok(images.size(older_key)?.or(size_within(images, "size", key)?).unwrap_or(default))
+        Ok(images.length(older_key)?.or(length_within(images, "size", key)?).unwrap_or(default))
     };
     let positions = tower.size("num_position_embeddings")?.unwrap_or(2304);
     if positions.isqrt().pow(2) != positions {
         return Err(tower.error("num_position_embeddings", "it must be a square"));
     }
     let rope = tower.overlaid("rope_parameters")?;
-    rope.only("rope_type", "axial".to_owned())?;
+    if rope.get::<String>("rope_type")?.is_some_and(|name| name != "axial" && name != "default") {
+        return Err(rope.error("rope_type", "only \"axial\" is supported"));
+    }
+    let min_pixels = area("min_pixels", "shortest_edge", 56 * 56)?;
+    let max_pixels = area("max_pixels", "longest_edge", 28 * 28 * 1280)?;
+    if min_pixels > max_pixels {
+        let key = if images.has("min_pixels") { "min_pixels" } else { "size" };
+        return Err(images.error(key, format!("an image's least area must be at most its greatest, {max_pixels}")));
+    }
     let hidden_size = tower.size("hidden_size")?.unwrap_or(1152);
     Ok(Vision {
         image_token: image_token(sources, default_image_token)?,
         design: Design::Whole(Whole {
-            min_pixels: area("min_pixels", "shortest_edge", 56 * 56)?,
-            max_pixels: area("max_pixels", "longest_edge", 28 * 28 * 1280)?,
+            min_pixels,
+            max_pixels,
             temporal_patch_size: shared("temporal_patch_size", "temporal_patch_size", 2)?,
-            rope_theta: rope.positive("rope_theta")?.unwrap_or(10_000.0),
+            rope_theta: config::theta(&rope)?,
             deep_stack,
         }),
         pixels: pixels(images, Filter::Bicubic, CLIP_MEAN, CLIP_DEVIATION)?,
@@ -161,8 +169,8 @@ fn exact_gelu(tower: &Fields) -> Result<bool> {
     }
 }
 
-fn size_within(fields: &Fields, object: &str, key: &str) -> Result<Option<usize>> {
-    fields.object(object)?.map_or(Ok(None), |object| object.size(key))
+fn length_within(fields: &Fields, object: &str, key: &str) -> Result<Option<usize>> {
+    fields.object(object)?.map_or(Ok(None), |object| object.length(key))
 }
 
 /// The arguments after `images` are the defaults.

@@ -1,0 +1,76 @@
+//! What a cached revision lacks.
+//!
+//! Other programs share the cache. They fetch only the files that they want, in any order, and may be interrupted. So a
+//! file that is not in a snapshot may or may not be in the repository.
+
+use std::path::PathBuf;
+
+use super::cache::Cache;
+use crate::error::{Error, Result};
+use crate::fields::Fields;
+use crate::layout::{self, CONFIG, GENERATION_CONFIG, HEAD_FILES, INDEX, Index, PREPROCESSOR_CONFIG, PROCESSOR_CONFIG};
+
+pub(super) const TOKENIZER: &str = "tokenizer.json";
+const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
+const TEMPLATE: &str = "chat_template.jinja";
+const PROCESSOR_TEMPLATE: &str = "chat_template.json";
+
+/// The files that tell whether a model can be run.
+pub(super) const CONFIGS: [&str; 4] = [CONFIG, GENERATION_CONFIG, PROCESSOR_CONFIG, PREPROCESSOR_CONFIG];
+/// The other small files that loading and tokenizing read, where they exist.
+pub(super) const COMPANIONS: [&str; 6] =
+    [INDEX, TOKENIZER_CONFIG, "special_tokens_map.json", TEMPLATE, PROCESSOR_TEMPLATE, TOKENIZER];
+
+/// A file that is not in a snapshot, and is not known to be absent from the repository.
+pub(super) struct Gap {
+    pub name: &'static str,
+    /// Whether the repository is known to have it.
+    pub is_certain: bool,
+    /// Whether the model may answer differently without it.
+    pub matters: bool,
+}
+
+/// The cached files of one commit, among them all the weights.
+pub(super) struct Snapshot {
+    pub commit: String,
+    pub folder: PathBuf,
+}
+
+impl Snapshot {
+    /// The error names a weight file, or one of the `required`, that is missing.
+    pub fn open(cache: &Cache, commit: String, required: &[&str]) -> Result<Self> {
+        let folder = cache.snapshot(&commit);
+        let listing = layout::list(&folder)?;
+        if let Some(name) = required.iter().find(|name| !listing.contains(**name)) {
+            return Err(Error::file(&folder.join(name), "missing"));
+        }
+        Index::read(&folder)?.weight_files(&listing, &folder)?;
+        Ok(Self { commit, folder })
+    }
+
+    pub fn gaps(&self, cache: &Cache) -> Vec<Gap> {
+        let listing = cache.listing(&self.commit);
+        let gap = |name: &'static str| match &listing {
+            Some(listing) => {
+                let matters = name != INDEX && !HEAD_FILES.contains(&name);
+                listing.contains(name).then_some(Gap { name, is_certain: true, matters })
+            }
+            None if cache.is_marked_absent(&self.commit, name) => None,
+            None => Some(Gap { name, is_certain: false, matters: self.is_expected(name) }),
+        };
+        let names = CONFIGS.into_iter().chain(COMPANIONS).chain(HEAD_FILES);
+        names.filter(|name| !self.folder.join(name).exists()).filter_map(gap).collect()
+    }
+
+    /// Whether most repositories with this snapshot's files have `name` too.
+    fn is_expected(&self, name: &str) -> bool {
+        match name {
+            GENERATION_CONFIG | TOKENIZER_CONFIG => true,
+            TEMPLATE => {
+                !self.folder.join(PROCESSOR_TEMPLATE).exists()
+                    && !Fields::read(&self.folder.join(TOKENIZER_CONFIG)).is_ok_and(|file| file.has("chat_template"))
+            }
+            _ => false,
+        }
+    }
+}
