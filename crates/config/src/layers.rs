@@ -38,12 +38,8 @@ impl Layers {
     pub fn file(mut self, path: &Path) -> Result<Self, Error> {
         let unreadable = |reason: String| Error::File { path: path.into(), reason };
         let text = std::fs::read_to_string(path).map_err(|error| unreadable(error.to_string()))?;
-        let table: Dict = Toml::from_str(&text).map_err(|error| {
-            // The parser's own report quotes the line, which may hold the API key.
-            let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
-            let line = before.split(|&byte| byte == b'\n').count();
-            unreadable(format!("line {line} is not TOML: {}", error.message().replace('\n', "; ")))
-        })?;
+        let table: Dict = Toml::from_str(&text)
+            .map_err(|error| unreadable(not_toml(&text, error.span().map_or(0, |span| span.start), error.message())))?;
         for (spelling, value) in &table {
             let key = spelling.replace('-', "_");
             if key != *spelling && table.contains_key(&key) {
@@ -90,7 +86,12 @@ impl Layers {
         Settings::validate(options, |key| self.origin(key))
     }
 
-    fn with(self, key: String, value: Value, origin: String) -> Self {
+    fn with(self, key: String, mut value: Value, origin: String) -> Self {
+        if let Value::String(_, text) = &mut value
+            && Options::flags().iter().any(|flag| flag.get_id() == key.as_str() && flag.is_ignore_case_set())
+        {
+            text.make_ascii_lowercase();
+        }
         Self(self.0.merge(Entry { key, value, origin }))
     }
 
@@ -119,6 +120,17 @@ impl Layers {
         };
         Error::Key { key, origin, problem }
     }
+}
+
+/// Describes the fault at the byte `at`. The parser's own report quotes the line, which may hold the API key.
+fn not_toml(text: &str, at: usize, message: &str) -> String {
+    let (before, rest) = text.split_at(text.floor_char_boundary(at));
+    let (line, column) = before.split('\n').fold((0, 0), |(line, _), text| (line + 1, text.chars().count() + 1));
+    // A no-break space, a curly quote or a lone carriage return is hard to see in an editor.
+    let odd = rest.replace("\r\n", "\n").chars().next().filter(|&it| !it.is_ascii_graphic() && !" \t\n".contains(it));
+    let odd = odd.map(|it| format!("found the character U+{:04X}", u32::from(it)));
+    let causes: Vec<_> = message.lines().chain(odd.as_deref()).collect();
+    format!("it is not TOML at line {line}, column {column}: {}", causes.join("; "))
 }
 
 /// One key from one source. Each is a provider of its own, so that an error can name the very variable or flag.

@@ -134,7 +134,8 @@ impl Default for Options {
 impl Options {
     /// The command-line arguments of every setting, for [`Layers::flags`](crate::Layers::flags) to read back.
     pub fn flags() -> Vec<Arg> {
-        Self::command().get_arguments().cloned().collect()
+        let is_choice = |flag: &Arg| flag.get_action().takes_values() && !flag.get_possible_values().is_empty();
+        Self::command().get_arguments().map(|flag| flag.clone().ignore_case(is_choice(flag))).collect()
     }
 
     /// Those of [`flags`](Self::flags) that take effect in a program that runs a model but serves no clients.

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use russet_config::{Backend, Error, Layers, LogFormat, Options, Settings};
+use russet_config::{Backend, Error, Isa, Layers, LogFormat, Options, Settings};
 
 fn load(file: &str, variables: &[(&str, &str)], arguments: &str) -> Result<Settings, Error> {
     let folder = tempfile::tempdir().unwrap();
@@ -51,6 +51,14 @@ fn values_are_read_as_people_write_them() {
     assert_eq!(settings.request_timeout(), Some(Duration::from_secs(30)));
     assert_eq!((settings.model_name(), settings.offline, settings.threads), ("007", true, None));
     assert_eq!((settings.backend, settings.quantize), (Backend::Cpu, Some(4)));
+}
+
+#[test]
+fn choices_may_be_in_capitals_and_names_keep_theirs() {
+    let variables = [("RUSSET_LOG_FORMAT", "JSON"), ("RUSSET_SERVED_MODEL_NAME", "CPU")];
+    let settings = load("backend = 'CPU'", &variables, "--isa Portable").unwrap();
+    assert_eq!((settings.backend, settings.isa, settings.log_format), (Backend::Cpu, Isa::Portable, LogFormat::Json));
+    assert_eq!(settings.model_name(), "CPU");
 }
 
 #[test]
@@ -158,7 +166,9 @@ fn waits_may_be_zero_but_not_negative() {
 
 #[test]
 fn a_bad_file_is_named() {
-    assert_names(load("port = 1\nhost = localhost", &[], ""), &["russet.toml", "line 2"]);
+    assert_names(load("port = 1\nhost = localhost", &[], ""), &["russet.toml", "line 2, column 8"]);
+    assert_names(load("port =\u{a0}1", &[], ""), &["line 1, column 7", "U+00A0"]);
+    assert_names(load("# old Mac\rport = 1", &[], ""), &["line 1", "U+000D"]);
     assert_names(load("max-tokens = 1\nmax_tokens = 2", &[], ""), &["russet.toml", "`max-tokens`", "`max_tokens`"]);
     assert_names(Layers::new().file("missing.toml".as_ref()).and_then(|layers| layers.build()), &["missing.toml"]);
 }

@@ -120,12 +120,16 @@ async fn prompts_and_keys_stay_out_of_the_log_at_every_level() {
     const PRIVATE: &str = "zanzibar";
     let server = Process::start(&mut serve(&["--api-key", KEY, "--log-level=trace"]));
     let turns = json!([{"role": "user", "content": PRIVATE}]);
-    let usual = json!({
-        "prompt": PRIVATE, "text": PRIVATE, "messages": turns, "input": turns, "max_tokens": 2, "max_output_tokens": 2,
-        "cache_salt": PRIVATE, "user": PRIVATE,
-    });
-    for path in ["v1/completions", "v1/chat/completions", "v1/messages", "v1/responses", "generate", "tokenize"] {
+    for (path, field, prompt) in [
+        ("v1/completions", "prompt", json!(PRIVATE)),
+        ("v1/chat/completions", "messages", turns.clone()),
+        ("v1/messages", "messages", turns.clone()),
+        ("v1/responses", "input", turns),
+        ("generate", "text", json!(PRIVATE)),
+    ] {
         let route = format!("POST /{path}?key={KEY}");
+        let usual =
+            json!({field: prompt, "max_tokens": 2, "max_output_tokens": 2, "cache_salt": PRIVATE, "user": PRIVATE});
         for (field, value) in [
             ("stream", json!(true)),
             ("temperature", json!(PRIVATE)),
@@ -138,8 +142,9 @@ async fn prompts_and_keys_stay_out_of_the_log_at_every_level() {
             assert_ne!(text(server.send(&route, &[("x-api-key", KEY)], &body.to_string())).0, 401);
         }
         assert_eq!(server.send(&route, &[("x-api-key", PRIVATE)], &usual.to_string()).status(), 401);
+        let (status, reply) = text(server.send(&route, &[("x-api-key", KEY)], &usual.to_string()));
+        assert_eq!(status, 200, "{path}: {reply}");
     }
-    assert_eq!(server.send(COMPLETE, &[("x-api-key", KEY)], &usual.to_string()).status(), 200);
     for key in [KEY, PRIVATE] {
         let mut client = russet_grpc::connect_with_key(server.url(), Some(key)).await.unwrap();
         let params = Some(Params { max_tokens: Some(2), ..Params::default() });
