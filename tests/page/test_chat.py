@@ -132,6 +132,16 @@ class Chat(PageTest):
         send(page, "anyone?")
         expect(page.get_by_role("alert")).to_have_text("The server cannot be reached.")
 
+    def test_a_broken_stream_keeps_its_text_and_says_why(self) -> None:
+        page = self.open(self.serve())
+        start = 'data: {"choices": [{"delta": {"content": "so far"}}]}\n\n'
+        bodies = iter([start, start + 'data: {"error": {"message": "a step failed"}}\n\ndata: [DONE]\n\n'])
+        page.route("**" + CHAT, lambda route: route.fulfill(body=next(bodies)))
+        for reason in ["The connection closed before the reply was complete.", "a step failed"]:
+            ask(page, "one")
+            expect(page.get_by_role("alert")).to_have_text(reason)
+            expect(page.locator(".reply").last).to_have_text("so far Failed", use_inner_text=True)
+
     def test_markup_stays_text_and_nothing_overflows_a_phone(self) -> None:
         markup = '<img src="//127.0.0.1:9/x" onerror="alert(1)"><script>alert(2)</script>&amp;' + "w" * 80
         page = self.open(self.serve(TINY, "--served-model-name", markup), PHONE, failures=(REFUSED,))
