@@ -87,6 +87,10 @@ impl Backend for CpuBackend {
         Ok(Self::on(Rc::clone(&self.device)))
     }
 
+    fn share_work(&self, count: usize, task: &(dyn Fn(usize) + Sync)) {
+        self.device.pool.run(count, task);
+    }
+
     fn load_matrix(&mut self, parts: &[Weight]) -> Result<Matrix> {
         self.active_weights += count(parts);
         Matrix::stack(&self.device, &mut self.arena, parts)

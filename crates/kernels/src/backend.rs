@@ -24,7 +24,8 @@ pub struct Profile {
 pub enum Output<L> {
     /// `[output rows, vocabulary]` logits; empty if there are no output rows.
     Logits(L),
-    /// One token for each output row, when the batch had selections.
+    /// One token for each output row, when the batch had selections. It is `u32::MAX` for a row that has a NaN, or whose
+    /// greatest logit is infinite; a span may still go on from it.
     Tokens(Vec<u32>),
 }
 
@@ -32,7 +33,8 @@ pub enum Output<L> {
 ///
 /// A step is [`begin`](Self::begin), the model's operations, [`submit`](Self::submit), and later
 /// [`collect`](Self::collect). Steps are collected in order, and at most two are uncollected. After an error or a panic
-/// the states of that step can only be released; all others stay valid.
+/// the states of that step can only be released. All others stay valid, unless the device itself failed: `begin` then
+/// refuses those that were lost.
 pub trait Backend: Store + Sized + 'static {
     /// `[rows, width]` activations. The order of rows within a step is the backend's own affair.
     type Tensor;
@@ -62,6 +64,11 @@ pub trait Backend: Store + Sized + 'static {
 
     /// An empty backend on the same device and threads, for a second model.
     fn sibling(&self) -> Result<Self>;
+
+    /// Calls `task` with each number below `count`, on any host threads that the backend has, between its steps.
+    fn share_work(&self, count: usize, task: &(dyn Fn(usize) + Sync)) {
+        (0..count).for_each(task);
+    }
 
     /// Loads `parts`, which have the same columns and any encodings and biases, as one matrix with their rows in order.
     fn load_matrix(&mut self, parts: &[Weight]) -> Result<Self::Matrix>;

@@ -123,10 +123,21 @@ impl Memory {
 
     /// Whether this many more blocks of each kind fit the budget and could be mapped.
     fn provide(&mut self, counts @ [full, windowed, slots]: [usize; 3]) -> bool {
-        self.used_bytes() + self.bytes(counts) <= self.budget
-            && self.full.provide(full)
-            && self.windowed.provide(windowed)
-            && self.slots.provide(slots)
+        let Some(room) = self.budget.checked_sub(self.used_bytes().saturating_add(self.bytes(counts))) else {
+            return false;
+        };
+        self.cool_down_to(room);
+        self.full.provide(full) && self.windowed.provide(windowed) && self.slots.provide(slots)
+    }
+
+    fn cool_down(&mut self) -> bool {
+        self.full.cool_down() || self.windowed.cool_down() || self.slots.cool_down()
+    }
+
+    /// Freed blocks stay resident for the next sequences, but only within the budget's `room`.
+    fn cool_down_to(&mut self, room: usize) {
+        while self.full.warm_bytes() + self.windowed.warm_bytes() + self.slots.warm_bytes() > room && self.cool_down() {
+        }
     }
 }
 
@@ -145,6 +156,7 @@ impl Store for CpuBackend {
     fn set_budget(&mut self, bytes: usize) {
         assert!(self.memory.limits.tokens > 0, "limits are set before the budget");
         self.memory.budget = bytes;
+        self.memory.cool_down_to(bytes.saturating_sub(self.memory.used_bytes()));
     }
 
     fn used_bytes(&self) -> usize {
@@ -237,7 +249,7 @@ impl Store for CpuBackend {
     fn prepare_while_idle(&mut self) -> bool {
         let memory = &mut self.memory;
         let room = memory.budget - memory.used_bytes();
-        memory.full.warm_up(&self.device.pool, room)
+        memory.cool_down() || memory.full.warm_up(&self.device.pool, room)
     }
 
     fn release(&mut self, id: StateId) {

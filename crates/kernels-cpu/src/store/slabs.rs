@@ -5,7 +5,8 @@ use std::ops::Range;
 use crate::pages::{HUGE_PAGE, Pages, SLAB, Shared};
 use crate::pool::Pool;
 
-/// Touching a page for the first time is slow, most of all in a virtual machine, so this much free memory stays resident.
+/// Touching a page for the first time is slow, most of all in a virtual machine, so this much free memory stays resident
+/// even when nothing runs.
 const WARM_BYTES: usize = 64 << 20;
 /// No more blocks than this are made resident before they are needed.
 const WARMED_BLOCKS: usize = 32;
@@ -119,16 +120,48 @@ impl Slabs {
 
     pub fn let_go(&mut self, block: usize) {
         self.holders[block] -= 1;
-        if self.holders[block] > 0 {
-            return;
+        match (self.holders[block], self.resident[block]) {
+            (0, true) => self.warm.push(block),
+            (0, false) => self.make_cold(block),
+            _ => {}
         }
-        if self.resident[block] && self.warm.len() * self.block_bytes < WARM_BYTES {
-            self.warm.push(block);
-        } else {
-            let (slab, offset) = self.place(block);
-            slab.discard(offset, self.block_bytes);
-            self.resident[block] = false;
-            self.cold.push(block);
+    }
+
+    /// The free memory that is resident.
+    pub fn warm_bytes(&self) -> usize {
+        self.warm.len() * self.block_bytes
+    }
+
+    /// Gives a free block back to the system, unless few are resident. Returns whether it did.
+    pub fn cool_down(&mut self) -> bool {
+        let surplus = self.warm_bytes() >= WARM_BYTES + self.block_bytes;
+        self.warm.pop_if(|_| surplus).map(|block| self.make_cold(block)).is_some()
+    }
+
+    /// A block that was never touched may still be resident, through a neighbour's huge page.
+    fn make_cold(&mut self, block: usize) {
+        let (slab, offset) = self.place(block);
+        slab.discard(offset, self.block_bytes);
+        self.resident[block] = false;
+        self.cold.push(block);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn freed_blocks_stay_resident_until_they_are_cooled() {
+        let mut slabs = Slabs { block_bytes: WARM_BYTES / 4, ..Slabs::default() };
+        assert!(slabs.provide(6));
+        let blocks: Vec<_> = (0..6).map(|_| slabs.take()).collect();
+        for &block in &blocks {
+            slabs.resident[block] = true;
+            slabs.let_go(block);
         }
+        assert_eq!((slabs.used_bytes(), slabs.warm_bytes()), (0, 6 * slabs.block_bytes));
+        assert_eq!([(); 3].map(|()| slabs.cool_down()), [true, true, false]);
+        assert_eq!((slabs.used_bytes(), slabs.warm_bytes()), (0, WARM_BYTES));
     }
 }
