@@ -121,6 +121,16 @@ class Responses(ClientTest):
         self.assertTrue(last.output_text)
         self.assertGreater(last.usage.input_tokens_details.cached_tokens, 50)
 
+    def test_a_custom_tool(self) -> None:
+        tools = [{"type": "custom", "name": "say", "description": "Says a city's name."}]
+        choice = {"type": "custom", "name": "say"}
+        request = {"input": [QUESTION], "tools": tools, "tool_choice": choice, "max_output_tokens": 40}
+        (call,) = self.whole(self.api, self.reply, **request).output
+        events = self.events(self.api, self.event, **request)
+        pieces = [event.delta for event in events if event.type == "response.custom_tool_call_input.delta"]
+        self.assertEqual((call.type, call.input), ("custom_tool_call", "".join(pieces)))
+        self.assertTrue(call.input)
+
 
 class Messages(ClientTest):
     def setUp(self) -> None:

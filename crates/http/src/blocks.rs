@@ -3,10 +3,8 @@
 use axum::response::Response;
 use futures_util::StreamExt;
 use russet_service::{Event, EventKind, Finish, FinishReason, Generation, Progress, Usage};
-use serde_json::Value;
 
 use crate::error::{ApiError, Result};
-use crate::reply;
 use crate::sse::{self, Encoder, Frames};
 
 #[derive(PartialEq, Eq)]
@@ -30,31 +28,33 @@ pub trait Protocol: Send + 'static {
     fn start(&mut self, usage: Usage, frames: &mut Frames);
 
     /// Shows that the request is alive, perhaps with the progress of its prefill.
-    fn pulse(&mut self, progress: Option<Progress>, frames: &mut Frames);
+    fn pulse(&mut self, open: Option<&Block>, progress: Option<Progress>, frames: &mut Frames);
 
     fn open(&mut self, block: &Block, frames: &mut Frames);
 
     fn grow(&mut self, block: &Block, text: &str, frames: &mut Frames);
 
     /// `cut` says that the token limit ended the block.
-    fn close(&mut self, block: &Block, cut: bool, frames: &mut Frames);
+    fn close(&mut self, block: Block, cut: bool, frames: &mut Frames);
 
-    /// Ends the stream, and returns the whole reply.
-    fn finish(&mut self, finish: &Finish, frames: &mut Frames) -> Value;
+    fn finish(&mut self, finish: Finish, frames: &mut Frames);
 
     fn fail(&mut self, error: &ApiError, frames: &mut Frames);
+
+    /// What the events add up to, once they have finished.
+    fn whole(&self) -> Response;
 }
 
 /// Answers with a generation of one choice. The unstreamed reply is what the stream adds up to.
 pub async fn respond(mut generation: Generation, protocol: impl Protocol, stream: bool) -> Result<Response> {
-    let mut blocks = Blocks { protocol, started: false, opened: 0, current: None, whole: Value::Null };
+    let mut blocks = Blocks { protocol, started: false, opened: 0, current: None };
     if stream {
         return Ok(sse::respond(generation, blocks));
     }
     while let Some(event) = generation.next().await {
-        blocks.event(&generation, event?, &mut Frames::default());
+        blocks.event(&generation, event?, &mut Frames::unread());
     }
-    Ok(reply::json(&blocks.whole))
+    Ok(blocks.protocol.whole())
 }
 
 struct Blocks<P> {
@@ -62,7 +62,6 @@ struct Blocks<P> {
     started: bool,
     opened: usize,
     current: Option<Block>,
-    whole: Value,
 }
 
 impl<P: Protocol> Blocks<P> {
@@ -91,7 +90,7 @@ impl<P: Protocol> Blocks<P> {
 
     fn close(&mut self, cut: bool, frames: &mut Frames) {
         if let Some(block) = self.current.take() {
-            self.protocol.close(&block, cut, frames);
+            self.protocol.close(block, cut, frames);
         }
     }
 }
@@ -102,7 +101,7 @@ impl<P: Protocol> Encoder for Blocks<P> {
     fn event(&mut self, generation: &Generation, event: Event, frames: &mut Frames) {
         self.start(generation, frames);
         match event.kind {
-            EventKind::Progress(progress) => self.protocol.pulse(Some(progress), frames),
+            EventKind::Progress(progress) => self.protocol.pulse(self.current.as_ref(), Some(progress), frames),
             EventKind::Delta(delta) if !delta.text.is_empty() => {
                 self.enter(Kind::Text, frames);
                 self.grow(&delta.text, frames);
@@ -116,14 +115,14 @@ impl<P: Protocol> Encoder for Blocks<P> {
             EventKind::Arguments { text, .. } => self.grow(&text, frames),
             EventKind::Finish(finish) => {
                 self.close(finish.reason == FinishReason::Length, frames);
-                self.whole = self.protocol.finish(&finish, frames);
+                self.protocol.finish(finish, frames);
             }
         }
     }
 
     fn heartbeat(&mut self, generation: &Generation, frames: &mut Frames) {
         self.start(generation, frames);
-        self.protocol.pulse(None, frames);
+        self.protocol.pulse(self.current.as_ref(), None, frames);
     }
 
     fn flush(&mut self, _: &Generation, _: bool, _: &mut Frames) {}

@@ -12,35 +12,33 @@ mod error;
 mod images;
 mod info;
 mod input;
+mod metrics;
+mod object;
 mod openai;
+mod openapi;
+mod page;
+mod params;
+mod render;
 mod reply;
 mod responses;
+mod routes;
 mod sglang;
 mod sse;
 mod tokenize;
 mod turns;
 mod unsupported;
+mod written;
 
 use axum::Router;
-use axum::routing::{get, post};
 use russet_service::Service;
+
+pub use error::refuse;
 
 /// Every route, with errors for all other paths and methods.
 pub fn router(service: Service) -> Router {
-    Router::new()
-        .route("/v1/chat/completions", post(openai::chat))
-        .route("/v1/completions", post(openai::completions))
-        .route("/v1/responses", post(responses::create))
-        .route("/v1/messages", post(anthropic::messages))
-        .route("/v1/messages/count_tokens", post(anthropic::count_tokens))
-        .route("/generate", post(sglang::generate))
-        .route("/v1/score", post(sglang::score))
-        .route("/tokenize", post(tokenize::tokenize))
-        .route("/detokenize", post(tokenize::detokenize))
-        .route("/tokenizer_info", get(info::tokenizer))
-        .route("/v1/models", get(info::models))
-        .route("/v1/models/{*name}", get(info::model))
-        .route("/health", get(info::health))
+    routes::all()
+        .into_iter()
+        .fold(page::routes(), |router, route| router.route(route.path, route.handler))
         .fallback(error::unknown_route)
         .method_not_allowed_fallback(error::wrong_method)
         .with_state(service)

@@ -9,34 +9,48 @@ use axum::response::{IntoResponse, Response};
 use futures_util::{FutureExt, StreamExt, stream};
 use russet_service::{Event, Generation};
 use serde::Serialize;
-use serde_json::Value;
 
 use crate::error::ApiError;
-use crate::reply::write_json;
+use crate::routes::EVENTS;
+use crate::written;
 
 /// The longest silence, in the queue or in prefill. Clients that watch for stalls do not see SSE comments.
 const HEARTBEAT: Duration = Duration::from_secs(5);
-/// Events that are ready together go out in one write, up to this many.
+/// Events that are ready together go out in one write, until it has this many events or bytes. The next is prepared only
+/// once the connection has room, so a client that reads slowly holds no more than that here.
 const EVENTS_PER_WRITE: usize = 256;
+const BYTES_PER_WRITE: usize = 64 << 10;
 
 /// Events that are ready to be sent.
 #[derive(Default)]
-pub struct Frames(Vec<u8>);
+pub struct Frames {
+    bytes: Vec<u8>,
+    is_unread: bool,
+}
 
 impl Frames {
-    pub fn push(&mut self, event: &impl Serialize) {
-        self.0.reserve(320);
-        self.0.extend_from_slice(b"data: ");
-        write_json(&mut self.0, event);
-        self.0.extend_from_slice(b"\n\n");
+    /// For a reply that is not streamed: nothing is written.
+    pub fn unread() -> Self {
+        Self { bytes: Vec::new(), is_unread: true }
     }
 
-    /// Also names the event by its `type`.
-    pub fn push_named(&mut self, event: &Value) {
-        for piece in ["event: ", event["type"].as_str().unwrap_or_default(), "\n"] {
-            self.0.extend_from_slice(piece.as_bytes());
+    pub fn push(&mut self, event: &impl Serialize) {
+        self.bytes.reserve(320);
+        self.bytes.extend_from_slice(b"data: ");
+        written::write(&mut self.bytes, event);
+        self.bytes.extend_from_slice(b"\n\n");
+    }
+
+    /// Also names the event by its `type`, which must be its first field.
+    pub fn push_named(&mut self, event: &impl Serialize) {
+        if self.is_unread {
+            return;
         }
+        let start = self.bytes.len();
         self.push(event);
+        let name = self.bytes[start..].split(|&byte| byte == b'"').nth(3).unwrap_or_default();
+        let line = [b"event: ", name, b"\n"].concat();
+        self.bytes.splice(start..start, line);
     }
 }
 
@@ -56,7 +70,7 @@ pub trait Encoder: Send + 'static {
 
     /// Writes the event that ends a failed stream.
     fn fail(&mut self, _generation: &Generation, error: &ApiError, frames: &mut Frames) {
-        frames.push(&error.body());
+        frames.push(&error.openai());
     }
 }
 
@@ -67,22 +81,19 @@ pub fn respond<E: Encoder>(generation: Generation, encoder: E) -> Response {
         let mut frames = Frames::default();
         let open = fill(&mut generation, &mut encoder, &mut frames).await;
         if !open {
-            frames.0.extend_from_slice(E::LAST_LINE.as_bytes());
+            frames.bytes.extend_from_slice(E::LAST_LINE.as_bytes());
         }
-        Some((Ok::<_, Infallible>(frames.0), open.then_some((generation, encoder))))
+        Some((Ok::<_, Infallible>(frames.bytes), open.then_some((generation, encoder))))
     });
-    let headers = [
-        (CONTENT_TYPE, "text/event-stream"),
-        (CACHE_CONTROL, "no-cache"),
-        (HeaderName::from_static("x-accel-buffering"), "no"),
-    ];
+    let headers =
+        [(CONTENT_TYPE, EVENTS), (CACHE_CONTROL, "no-cache"), (HeaderName::from_static("x-accel-buffering"), "no")];
     (headers, Body::from_stream(writes)).into_response()
 }
 
 /// Waits until there is something to send. Returns whether more will follow.
 async fn fill(generation: &mut Generation, encoder: &mut impl Encoder, frames: &mut Frames) -> bool {
     let heartbeat = tokio::time::Instant::now() + HEARTBEAT;
-    while frames.0.is_empty() {
+    while frames.bytes.is_empty() {
         let Ok(mut next) = tokio::time::timeout_at(heartbeat, generation.next()).await else {
             encoder.heartbeat(generation, frames);
             break;
@@ -100,7 +111,8 @@ async fn fill(generation: &mut Generation, encoder: &mut impl Encoder, frames: &
                     return false;
                 }
             }
-            let Some(ready) = (remaining > 0).then(|| generation.next().now_or_never()).flatten() else { break };
+            let has_room = remaining > 0 && frames.bytes.len() < BYTES_PER_WRITE;
+            let Some(ready) = has_room.then(|| generation.next().now_or_never()).flatten() else { break };
             next = ready;
         }
         encoder.flush(generation, false, frames);

@@ -1,31 +1,73 @@
 //! Building the one conversation type from any chat API's input.
 
 use russet_service::{Content, Conversation, Effort, Error, Message, Part, Role, Tool, ToolCall};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::body::Json;
 use crate::error::Result;
 
-#[derive(Deserialize)]
-struct Rendering {
+/// The options for the chat template.
+#[derive(Deserialize, JsonSchema)]
+pub struct Rendering {
     add_generation_prompt: Option<bool>,
+    /// Whether the reply continues the last message.
     continue_final_message: Option<bool>,
+    /// Variables for the chat template, such as `enable_thinking`.
     chat_template_kwargs: Option<Map<String, Value>>,
+    #[schemars(extend("enum" = EFFORTS))]
     reasoning_effort: Option<String>,
+    reasoning: Option<ReasoningOptions>,
+    thinking: Option<Thinking>,
 }
 
-/// A conversation with the options for its template that `body` has. `own` is the effort in an API's own field.
-pub fn conversation(body: Json, messages: Vec<Message>, tools: Vec<Tool>, own: Option<Effort>) -> Result<Conversation> {
-    let rendering: Rendering = body.parse()?;
-    Ok(Conversation {
-        messages,
-        tools,
-        reasoning_effort: own.or(effort("reasoning_effort", rendering.reasoning_effort)?),
-        add_generation_prompt: rendering.add_generation_prompt,
-        continue_final_message: rendering.continue_final_message == Some(true),
-        template_kwargs: rendering.chat_template_kwargs.unwrap_or_default(),
-    })
+#[derive(Deserialize, JsonSchema)]
+struct ReasoningOptions {
+    #[schemars(extend("enum" = EFFORTS))]
+    effort: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Thinking {
+    #[serde(rename = "type")]
+    mode: ThinkingMode,
+    #[schemars(range(min = 0))]
+    pub budget_tokens: Option<i64>,
+    /// On Anthropic's route, `omitted` moves the text into the signature.
+    pub display: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(inline)]
+enum ThinkingMode {
+    Enabled,
+    Adaptive,
+    Disabled,
+}
+
+/// The spellings of [`Effort`], for schemas.
+pub const EFFORTS: [Option<&str>; 8] =
+    [None, Some("none"), Some("minimal"), Some("low"), Some("medium"), Some("high"), Some("xhigh"), Some("max")];
+
+impl Rendering {
+    /// `own` is the effort in an API's own field.
+    pub fn conversation(self, messages: Vec<Message>, tools: Vec<Tool>, own: Option<Effort>) -> Result<Conversation> {
+        let nested = effort("reasoning.effort", self.reasoning.and_then(|reasoning| reasoning.effort))?;
+        let level = own.or(nested).or(effort("reasoning_effort", self.reasoning_effort)?);
+        Ok(Conversation {
+            messages,
+            tools,
+            reasoning_effort: match self.thinking.map(|thinking| thinking.mode) {
+                Some(ThinkingMode::Disabled) => Some(Effort::None),
+                Some(ThinkingMode::Enabled | ThinkingMode::Adaptive) => level.or(Some(Effort::Medium)),
+                None => level,
+            },
+            add_generation_prompt: self.add_generation_prompt,
+            continue_final_message: self.continue_final_message == Some(true),
+            template_kwargs: self.chat_template_kwargs.unwrap_or_default(),
+        })
+    }
 }
 
 pub fn effort(field: &'static str, level: Option<String>) -> Result<Option<Effort>> {

@@ -3,14 +3,11 @@
 //! Each is refused by name unless it is null or has a value that changes nothing, since routers and client libraries
 //! fill those in. A field that is listed nowhere is tolerated.
 
-use std::collections::BTreeMap;
-
 use russet_service::{Error, Field};
 use serde_json::Value;
-use serde_json::value::RawValue;
 
-use crate::body::Json;
 use crate::error::Result;
+use crate::object::Object;
 
 /// A feature, and the fields that ask for it, each with its neutral values as JSON.
 pub type Feature = (&'static str, &'static [(&'static str, &'static [&'static str])]);
@@ -21,8 +18,16 @@ const FALSE: &[&str] = &["false"];
 const NO_CALL: &[&str] = &[r#""none""#, r#""auto""#];
 
 const TOOLS: Feature = ("the API that `tools` replaced", &[("functions", EMPTY), ("function_call", NO_CALL)]);
-const PROCESSING: Feature =
-    ("other processing of images than the model's own", &[("mm_processor_kwargs", EMPTY), ("images_config", EMPTY)]);
+const PROCESSING: Feature = (
+    "other processing of images than the model's own",
+    &[
+        ("mm_processor_kwargs", EMPTY),
+        ("images_config", EMPTY),
+        ("max_dynamic_patch", &[]),
+        ("min_dynamic_patch", &[]),
+        ("image_max_dynamic_patch", &[]),
+    ],
+);
 const TEMPLATES: Feature = ("a template other than the model's own", &[("chat_template", EMPTY), ("documents", EMPTY)]);
 
 /// For every request that generates, and for SGLang's `sampling_params`.
@@ -43,7 +48,11 @@ pub const GENERATION: &[Feature] = &[
         &[("modalities", &["[]", r#"["text"]"#]), ("audio", &[]), ("video_data", EMPTY), ("audio_data", EMPTY)],
     ),
     ("filling in the middle", &[("suffix", EMPTY)]),
-    ("a search over sequences", &[("best_of", &["1"]), ("use_beam_search", FALSE), ("length_penalty", &["1"])]),
+    (
+        "a search over sequences",
+        &[("best_of", &["1"]), ("use_beam_search", FALSE), ("beam_width", &["1"]), ("length_penalty", &["1"])],
+    ),
+    ("watermarking", &[("watermark", FALSE), ("watermarking", FALSE)]),
     ("banning words", &[("bad_words", EMPTY)]),
     (
         "another sampler",
@@ -55,25 +64,46 @@ pub const GENERATION: &[Feature] = &[
             ("repeat_penalty", &["1"]),
             ("dry_multiplier", &["0"]),
             ("xtc_probability", &["0"]),
+            ("dynatemp_range", &["0"]),
+            ("top_n_sigma", &["-1", "0"]),
         ],
     ),
-    ("stopping on a pattern", &[("stop_regex", EMPTY)]),
+    ("stopping on a pattern", &[("stop_regex", EMPTY), ("repetition_detection", &[])]),
     ("truncating prompts", &[("truncate_prompt_tokens", &[])]),
-    ("embeddings", &[("prompt_embeds", EMPTY), ("input_embeds", EMPTY), ("return_hidden_states", FALSE)]),
-    ("LoRA adapters", &[("lora_path", EMPTY)]),
+    ("embeddings", &[("prompt_embeds", EMPTY), ("input_embeds", EMPTY), ("positional_embed_overrides", EMPTY)]),
+    (
+        "a further report",
+        &[
+            ("return_hidden_states", FALSE),
+            ("return_routed_experts", FALSE),
+            ("return_entropy", FALSE),
+            ("return_sampling_mask", FALSE),
+            ("return_flat_raw_top_logprobs", FALSE),
+            ("return_flat_raw_output_top_logprobs", FALSE),
+            ("return_prompt_token_ids", FALSE),
+            ("return_prompt_text", FALSE),
+            ("return_token_offsets", FALSE),
+        ],
+    ),
+    ("LoRA adapters", &[("lora_path", EMPTY), ("lora", EMPTY)]),
     ("sessions", &[("session_params", EMPTY)]),
-    ("a partitioned prefix cache", &[("cache_salt", &[])]),
     ("priority scheduling", &[("priority", &["0"])]),
 ];
 
 /// For chat completions, besides [`GENERATION`].
-pub const CHAT: &[Feature] =
-    &[("echoing a chat", &[("echo", FALSE)]), ("a switch for parsing reasoning", &[("separate_reasoning", &["true"])])];
+pub const CHAT: &[Feature] = &[
+    ("echoing a chat", &[("echo", FALSE)]),
+    ("a switch for parsing reasoning", &[("separate_reasoning", &["true"])]),
+    ("token ids in place of a chat's messages", &[("input_ids", EMPTY)]),
+];
 
 /// For prompts that no template renders.
 pub const RAW: &[Feature] = &[
     ("tools outside a chat", &[("tools", EMPTY), ("tool_choice", NO_CALL)]),
-    ("reasoning outside a chat", &[("reasoning_effort", &[r#""none""#])]),
+    (
+        "reasoning outside a chat",
+        &[("reasoning_effort", &[r#""none""#]), ("require_reasoning", FALSE), ("max_thinking_tokens", &[])],
+    ),
 ];
 
 /// For Messages and Responses, whose replies have no place for these.
@@ -105,18 +135,21 @@ pub const TOKENIZE: &[Feature] = &[TOOLS, TEMPLATES, PROCESSING];
 
 pub const SCORE: &[Feature] = &[
     ("a model that compares texts", &[("text_1", &[]), ("text_2", &[]), ("queries", &[]), ("documents", &[])]),
-    ("embeddings", &[("return_pooled_hidden_states", FALSE)]),
+    (
+        "embeddings",
+        &[("return_pooled_hidden_states", FALSE), ("query_embed_overrides", EMPTY), ("item_embed_overrides", EMPTY)],
+    ),
+    ("a classifier", &[("score_extraction_token", EMPTY)]),
 ];
 
 /// No neutral value is longer than this, however it is indented.
 const NEUTRAL_BYTES: usize = 256;
 
 /// Refuses `object` if it asks for any of `features`.
-pub fn refuse(object: Json, features: &[&[Feature]]) -> Result<()> {
-    let present: BTreeMap<String, Option<&RawValue>> = object.parse()?;
+pub fn refuse(object: &Object, features: &[&[Feature]]) -> Result<()> {
     for (feature, fields) in features.iter().copied().flatten() {
         for (name, neutral) in *fields {
-            if present.get(*name).copied().flatten().is_some_and(|value| !is_among(value.get(), neutral)) {
+            if object.get(name).is_some_and(|value| !is_among(value.get(), neutral)) {
                 return Err(Error::unsupported(Field::Other(name), feature).into());
             }
         }

@@ -1,4 +1,6 @@
 //! Every limit on a request. The model's context and the cache's size limit a prompt's tokens.
+//!
+//! `docs/limits.md` states the same for users.
 
 use std::time::Duration;
 
@@ -41,6 +43,9 @@ pub const MESSAGES: usize = 16_384;
 
 /// Tools in one conversation.
 pub const TOOLS: usize = 1024;
+
+/// Bytes in a tool's name.
+pub const TOOL_NAME_BYTES: usize = russet_chat::Tool::MAX_NAME_BYTES;
 
 /// Bytes of text in one request, over all its prompts.
 pub const TEXT_BYTES: usize = 16 << 20;

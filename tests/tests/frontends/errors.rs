@@ -26,7 +26,9 @@ fn a_bad_or_unimplemented_field_is_refused_by_name_before_any_work() {
         "tool_choice": ["required"],
         "response_format": [{"type": "yaml"}], "structural_tag": ["{}"], "guided_json": [{}],
         "suffix": ["end"], "best_of": [2], "bad_words": [["a"]], "truncate_prompt_tokens": [5], "priority": [1],
-        "cache_salt": ["s"], "chat_template": ["{{ x }}"], "reasoning_effort": ["heroic"], "modalities": [["audio"]],
+        "cache_salt": ["", 5], "n_predict": [-2], "beam_width": [2], "watermark": [true], "dynatemp_range": [0.5],
+        "return_routed_experts": [true], "lora": [[{"id": 0}]], "max_dynamic_patch": [4],
+        "chat_template": ["{{ x }}"], "reasoning_effort": ["heroic"], "modalities": [["audio"]],
     });
     for (path, base) in [(CHAT, user("Hi")), (COMPLETIONS, json!({"prompt": "Hi", "stream": true}))] {
         for (field, values) in bad.as_object().unwrap() {

@@ -1,8 +1,9 @@
 //! Clients that leave, wait, or run out of time.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::num::NonZeroUsize;
+use std::sync::mpsc::{Sender, channel};
 
 use russet_config::Options;
 use russet_tests::models::{REAL, TINY};
@@ -63,35 +64,59 @@ fn a_retry_reuses_the_chunks_that_an_abandoned_prefill_finished() {
     assert!(usage["prompt_tokens_details"]["cached_tokens"].as_u64() >= Some(512), "{usage}");
 }
 
+/// A server whose clock jumps to the next timer whenever it is idle, so that any wait is a long one. The clock stands
+/// still, as it must while a request arrives, for as long as the result of the function is kept.
+fn hasty() -> (Server, impl Fn() -> Sender<()>) {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
+    let handle = runtime.handle().clone();
+    let stop_clock = move || {
+        let (stopped, resumed) = channel();
+        handle.spawn_blocking(move || resumed.recv());
+        stopped
+    };
+    (Server::start_on(runtime, one_at_a_time()), stop_clock)
+}
+
+#[test]
+fn a_body_that_stalls_is_given_up() {
+    let (server, _) = hasty();
+    let (mut connection, mut reply) = (TcpStream::connect(server.address).unwrap(), String::new());
+    let request = format!("POST {COMPLETIONS} HTTP/1.1\r\nHost: {}\r\nContent-Length: 99\r\n\r\n{{", server.address);
+    connection.write_all(request.as_bytes()).unwrap();
+    connection.read_to_string(&mut reply).unwrap();
+    assert!(reply.starts_with("HTTP/1.1 408") && reply.contains("body_too_slow"), "{reply}");
+}
+
 #[test]
 fn a_silent_stream_gets_real_events_that_add_nothing() {
-    // This clock jumps to the next timer whenever the server is idle, so any wait is a long one.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
-    let server = Server::start_on(runtime, one_at_a_time());
+    let (server, stop_clock) = hasty();
     let path = "/v1/chat/completions";
     let body = json!({"messages": [{"role": "user", "content": " lamp".repeat(500)}], "max_tokens": 9, "seed": 1});
+    let stopped = stop_clock();
     let ahead = occupy(&server, &endless());
     let mut deltas = server.stream(path, &body).map(|chunk| chunk["choices"][0]["delta"].clone());
+    drop(stopped);
     assert_eq!(deltas.next(), Some(json!({"role": "assistant", "content": ""})));
     assert_eq!(deltas.next(), Some(json!({"content": ""})));
     drop(ahead);
     let text: String = deltas.map(|delta| delta["content"].as_str().unwrap().to_owned()).collect();
+    let _stopped = stop_clock();
     assert_eq!(server.post(path, &body)["choices"][0]["message"]["content"], text);
 }
 
 #[test]
 fn a_silent_stream_of_blocks_gets_real_events_too() {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
-    let server = Server::start_on(runtime, one_at_a_time());
-    let body = json!({"messages": [{"role": "user", "content": "Hi"}], "input": "Hi"});
+    let (server, stop_clock) = hasty();
+    let body = json!({"messages": [{"role": "user", "content": "Hi"}], "input": "Hi", "instructions": "Be brief."});
+    let stopped = stop_clock();
     let _ahead = occupy(&server, &endless());
-    for (path, expected) in [
-        ("/v1/messages", ["message_start", "ping", "ping"]),
-        ("/v1/responses", ["response.created", "response.in_progress", "response.in_progress"]),
-    ] {
-        let types: Vec<_> = server.named_stream(path, &body).take(3).map(|event| event["type"].clone()).collect();
-        assert_eq!(types, expected);
-    }
+    let streams = ["/v1/messages", "/v1/responses"].map(|path| server.named_stream(path, &body));
+    drop(stopped);
+    let [messages, responses] = streams.map(|events| events.take(3).collect::<Vec<_>>());
+    let at = |events: &[Value], pointer| Value::from_iter(events.iter().map(|event| event.pointer(pointer).cloned()));
+    assert_eq!(at(&messages, "/type"), json!(["message_start", "ping", "ping"]));
+    assert_eq!(at(&responses, "/type"), json!(["response.created", "response.in_progress", "response.in_progress"]));
+    assert_eq!(at(&responses, "/response/instructions"), json!(["Be brief.", null, null]));
 }
 
 #[test]

@@ -114,7 +114,12 @@ impl Server {
 
     /// The status and JSON body of a POST of any bytes, with no `Content-Type`.
     pub fn send(&self, path: &str, body: impl ureq::AsSendBody) -> (u16, Value) {
-        read_json(self.agent.post(self.url(path)).send(body).unwrap())
+        read_json(self.reply(path, body))
+    }
+
+    /// The same before its body is read.
+    pub fn reply(&self, path: &str, body: impl ureq::AsSendBody) -> ureq::http::Response<ureq::Body> {
+        self.agent.post(self.url(path)).send(body).unwrap()
     }
 
     /// The reply to a request that must succeed.
@@ -197,7 +202,8 @@ impl Drop for Server {
     }
 }
 
-fn read_json(reply: ureq::http::Response<ureq::Body>) -> (u16, Value) {
+/// A reply's status and JSON body.
+pub fn read_json(reply: ureq::http::Response<ureq::Body>) -> (u16, Value) {
     assert_eq!(reply.headers()["content-type"], "application/json");
     (reply.status().as_u16(), serde_json::from_reader(BufReader::new(reply.into_body().into_reader())).unwrap())
 }

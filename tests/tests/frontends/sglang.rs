@@ -118,7 +118,7 @@ fn refusals_use_sglangs_names() {
         (json!({"text": null, "input_ids": [99999]}), "input_ids"),
         (json!({"image_data": "a.png"}), "image_data"),
         (json!({"sampling_params": 5}), "sampling_params"),
-        (json!({"text": vec!["a"; 1000], "sampling_params": {"stop": "x".repeat(40_000)}}), "sampling_params"),
+        (json!({"text": vec!["a"; 1000], "sampling_params": {"stop": "x".repeat(40_000)}}), "stop"),
         (json!({"text": vec!["a"; 1000], "rid": "x".repeat(40_000)}), "rid"),
         (json!({"sampling_params": [{}, {}]}), "sampling_params"),
         (json!({"sampling_params": {"top_k": 0}}), "top_k"),

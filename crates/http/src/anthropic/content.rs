@@ -1,13 +1,14 @@
 //! Messages and their content blocks.
 
 use russet_service::{ImageSource, Message, Part, Role, ToolCall};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::SIGNATURE;
-use crate::body::{required, shorten};
 use crate::error::{ApiError, Result};
 use crate::input::TextOrList;
+use crate::object::{required, shorten};
 use crate::turns::Turns;
 
 /// Claude Code starts its system prompt with this line. It differs in each request, and would defeat the cache.
@@ -15,14 +16,16 @@ const BILLING_HEADER: &str = "x-anthropic-billing-header:";
 
 pub type Blocks = TextOrList<Block>;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "InputMessage")]
 pub struct WireMessage {
     role: WireRole,
     content: Option<Blocks>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(inline)]
 enum WireRole {
     User,
     Assistant,
@@ -30,11 +33,16 @@ enum WireRole {
 }
 
 /// The fields of every type of block.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(rename = "InputBlock")]
 pub struct Block {
     #[serde(rename = "type")]
+    #[schemars(extend("enum" = [
+        "text", "image", "document", "thinking", "redacted_thinking", "tool_use", "tool_result", "tool_reference",
+    ]))]
     kind: String,
     text: Option<String>,
+    /// Of the type `base64` or `url` for an image, and `text` for a document.
     #[serde(default)]
     source: Value,
     title: Option<String>,

@@ -1,119 +1,107 @@
 //! Blocks as Anthropic's events, and the message that they add up to.
 
+use axum::response::Response;
 use russet_service::{Finish, FinishReason, ModelInfo, Progress, Usage};
-use serde_json::{Value, json};
+use serde_json::{Map, Value};
 
 use super::SIGNATURE;
+use super::wire::{BlockDelta, Event, MessageUsage, OutputBlock, Reply, Stop};
 use crate::blocks::{Block, Kind, Protocol};
 use crate::error::ApiError;
-use crate::reply::{PromptProgress, random_id};
+use crate::reply;
 use crate::sse::Frames;
 
 pub struct Events {
-    id: String,
-    model: String,
+    /// The message so far. Its content is the blocks that are closed.
+    message: Reply,
     context_length: usize,
     shows_thinking: bool,
-    /// The blocks that are closed.
-    content: Vec<Value>,
 }
 
 impl Events {
-    pub fn new(info: &ModelInfo, shows_thinking: bool) -> Self {
-        let (id, model) = (format!("msg_{}", random_id()), info.name.clone());
-        Self { id, model, context_length: info.context_length, shows_thinking, content: Vec::new() }
+    pub fn new(info: &ModelInfo, id: &str, shows_thinking: bool) -> Self {
+        let message = Reply {
+            id: format!("msg_{id}"),
+            kind: "message",
+            role: "assistant",
+            model: info.name.clone(),
+            content: Vec::new(),
+            stop: Stop::default(),
+            usage: MessageUsage::default(),
+        };
+        Self { message, context_length: info.context_length, shows_thinking }
     }
-
-    fn message(&self, counts: Usage, stop_reason: Option<&str>, stop_sequence: Option<&str>) -> Value {
-        json!({
-            "id": self.id, "type": "message", "role": "assistant", "model": self.model, "content": self.content,
-            "stop_reason": stop_reason, "stop_sequence": stop_sequence, "usage": usage(counts),
-        })
-    }
-}
-
-/// The three input fields sum to the prompt.
-fn usage(usage: Usage) -> Value {
-    json!({
-        "input_tokens": usage.prompt_tokens - usage.cached_tokens,
-        "cache_creation_input_tokens": 0,
-        "cache_read_input_tokens": usage.cached_tokens,
-        "output_tokens": usage.completion_tokens,
-        "output_tokens_details": {"thinking_tokens": usage.reasoning_tokens},
-    })
 }
 
 /// An input must be an object. Arguments that are none, as those of a cut call, are kept whole rather than patched.
-fn input(arguments: &str) -> Value {
-    serde_json::from_str(arguments).map_or_else(|_| json!({"INVALID_JSON": arguments}), Value::Object)
-}
-
-fn delta(block: &Block, delta: Value, frames: &mut Frames) {
-    frames.push_named(&json!({"type": "content_block_delta", "index": block.index, "delta": delta}));
+fn input(arguments: String) -> Map<String, Value> {
+    serde_json::from_str(&arguments).unwrap_or_else(|_| Map::from_iter([("INVALID_JSON".into(), arguments.into())]))
 }
 
 impl Protocol for Events {
     fn start(&mut self, usage: Usage, frames: &mut Frames) {
-        frames.push_named(&json!({"type": "message_start", "message": self.message(usage, None, None)}));
+        self.message.usage = usage.into();
+        frames.push_named(&Event::MessageStart { message: &self.message });
     }
 
-    fn pulse(&mut self, progress: Option<Progress>, frames: &mut Frames) {
-        let mut ping = json!({"type": "ping"});
-        if let Some(progress) = progress {
-            ping["prompt_progress"] = json!(PromptProgress::from(progress));
-        }
-        frames.push_named(&ping);
+    fn pulse(&mut self, _: Option<&Block>, progress: Option<Progress>, frames: &mut Frames) {
+        frames.push_named(&Event::Ping { prompt_progress: progress.map(Into::into) });
     }
 
     fn open(&mut self, block: &Block, frames: &mut Frames) {
-        let empty = match &block.kind {
-            Kind::Text => json!({"type": "text", "text": ""}),
-            Kind::Reasoning => json!({"type": "thinking", "thinking": "", "signature": ""}),
-            Kind::Call { id, name } => json!({"type": "tool_use", "id": id, "name": name, "input": {}}),
+        let content_block = match &block.kind {
+            Kind::Text => OutputBlock::Text { text: String::new() },
+            Kind::Reasoning => OutputBlock::Thinking { thinking: String::new(), signature: String::new() },
+            Kind::Call { id, name } => OutputBlock::ToolUse { id: id.clone(), name: name.clone(), input: Map::new() },
         };
-        frames.push_named(&json!({"type": "content_block_start", "index": block.index, "content_block": empty}));
+        frames.push_named(&Event::ContentBlockStart { index: block.index, content_block });
     }
 
     fn grow(&mut self, block: &Block, text: &str, frames: &mut Frames) {
-        let more = match block.kind {
-            Kind::Text => json!({"type": "text_delta", "text": text}),
+        let delta = match block.kind {
+            Kind::Text => BlockDelta::Text { text },
             Kind::Reasoning if !self.shows_thinking => return,
-            Kind::Reasoning => json!({"type": "thinking_delta", "thinking": text}),
-            Kind::Call { .. } => json!({"type": "input_json_delta", "partial_json": text}),
+            Kind::Reasoning => BlockDelta::Thinking { thinking: text },
+            Kind::Call { .. } => BlockDelta::Input { partial_json: text },
         };
-        delta(block, more, frames);
+        frames.push_named(&Event::ContentBlockDelta { index: block.index, delta });
     }
 
-    fn close(&mut self, block: &Block, _cut: bool, frames: &mut Frames) {
-        let text = block.text.as_str();
-        self.content.push(match &block.kind {
-            Kind::Text => json!({"type": "text", "text": text}),
+    fn close(&mut self, Block { index, kind, text }: Block, _cut: bool, frames: &mut Frames) {
+        self.message.content.push(match kind {
+            Kind::Text => OutputBlock::Text { text },
             Kind::Reasoning => {
-                let (shown, hidden) = if self.shows_thinking { (text, "") } else { ("", text) };
+                let (thinking, hidden) =
+                    if self.shows_thinking { (text, String::new()) } else { (String::new(), text) };
                 let signature = format!("{SIGNATURE}{hidden}");
-                delta(block, json!({"type": "signature_delta", "signature": signature}), frames);
-                json!({"type": "thinking", "thinking": shown, "signature": signature})
+                let delta = BlockDelta::Signature { signature: &signature };
+                frames.push_named(&Event::ContentBlockDelta { index, delta });
+                OutputBlock::Thinking { thinking, signature }
             }
-            Kind::Call { id, name } => json!({"type": "tool_use", "id": id, "name": name, "input": input(text)}),
+            Kind::Call { id, name } => OutputBlock::ToolUse { id, name, input: input(text) },
         });
-        frames.push_named(&json!({"type": "content_block_stop", "index": block.index}));
+        frames.push_named(&Event::ContentBlockStop { index });
     }
 
-    fn finish(&mut self, finish: &Finish, frames: &mut Frames) -> Value {
-        let (reason, sequence) = match &finish.reason {
+    fn finish(&mut self, Finish { reason, usage, .. }: Finish, frames: &mut Frames) {
+        let (reason, stop_sequence) = match reason {
             FinishReason::EndToken(_) | FinishReason::StopToken(_) | FinishReason::Complete => ("end_turn", None),
             FinishReason::ToolCalls => ("tool_use", None),
-            FinishReason::StopString(text) => ("stop_sequence", Some(text.as_str())),
-            FinishReason::Length if finish.usage.total_tokens() < self.context_length => ("max_tokens", None),
+            FinishReason::StopString(text) => ("stop_sequence", Some(text)),
+            FinishReason::Length if usage.total_tokens() < self.context_length => ("max_tokens", None),
             FinishReason::Length => ("model_context_window_exceeded", None),
         };
-        let stop = json!({"stop_reason": reason, "stop_sequence": sequence});
-        frames.push_named(&json!({"type": "message_delta", "delta": stop, "usage": usage(finish.usage)}));
-        frames.push_named(&json!({"type": "message_stop"}));
-        self.message(finish.usage, Some(reason), sequence)
+        self.message.stop = Stop { stop_reason: Some(reason), stop_sequence };
+        self.message.usage = usage.into();
+        frames.push_named(&Event::MessageDelta { delta: &self.message.stop, usage: &self.message.usage });
+        frames.push_named(&Event::MessageStop);
     }
 
     fn fail(&mut self, error: &ApiError, frames: &mut Frames) {
-        frames.push_named(&error.anthropic_body());
+        frames.push_named(&Event::Error { error: error.anthropic() });
+    }
+
+    fn whole(&self) -> Response {
+        reply::json(&self.message)
     }
 }

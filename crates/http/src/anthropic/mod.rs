@@ -3,35 +3,29 @@
 mod content;
 mod events;
 mod request;
+mod wire;
 
-use axum::extract::State;
 use axum::response::Response;
 use russet_service::{Prompt, Service};
-use serde_json::json;
 
 use crate::body::Body;
-use crate::error::{ApiError, Result};
+use crate::error::Result;
 use crate::{blocks, reply};
 use events::Events;
+use request::{CountTokensRequest, MessagesRequest};
+pub use wire::{Event, Reply, TokenCount};
 
 /// Starts a thinking block's signature. If the client wants no thinking shown, the text follows, and so comes back.
 const SIGNATURE: &str = "russet:";
 
-pub async fn messages(State(service): State<Service>, body: Result<Body>) -> Response {
-    let answer = async {
-        let call = body?.read(request::translate).await?;
-        let generation = service.generate(call.request).await;
-        let generation = generation.map_err(|error| error.respelled(|field| request::spell(call.spelling, field)))?;
-        blocks::respond(generation, Events::new(service.info(), call.shows_thinking), call.stream).await
-    };
-    answer.await.unwrap_or_else(ApiError::into_anthropic_response)
+pub async fn messages(service: Service, body: Body<MessagesRequest>) -> Result<Response> {
+    let (generation, format) = body.generate(&service, request::translate).await?;
+    let events = Events::new(service.info(), generation.id(), format.shows_thinking);
+    blocks::respond(generation, events, format.stream).await
 }
 
-pub async fn count_tokens(State(service): State<Service>, body: Result<Body>) -> Response {
-    let answer = async {
-        let conversation = body?.read(request::conversation).await?;
-        let tokens = service.tokenize(Prompt::Chat(conversation), None).await?;
-        Ok::<_, ApiError>(reply::json(&json!({"input_tokens": tokens.len()})))
-    };
-    answer.await.unwrap_or_else(ApiError::into_anthropic_response)
+pub async fn count_tokens(service: Service, body: Body<CountTokensRequest>) -> Result<Response> {
+    let (conversation, _claim) = body.read(request::conversation).await?;
+    let tokens = service.tokenize(Prompt::Chat(conversation), None).await?;
+    Ok(reply::json(&TokenCount { input_tokens: tokens.len() }))
 }

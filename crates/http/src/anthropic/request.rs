@@ -1,34 +1,72 @@
 //! The body of `/v1/messages`, translated for the service.
 
-use russet_service::{Conversation, Effort, Field, Params, Prompt, Request, Role, Tool, ToolChoice};
+use russet_service::{Conversation, Field, Params, Prompt, Request, Role, Tool, ToolChoice, limits};
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{Value, json};
 
 use super::content::{self, Blocks, WireMessage};
-use crate::body::{Json, required, shorten};
+use crate::constraint::{self, OutputFormat};
 use crate::error::{ApiError, Result};
-use crate::input::{self, Spelling};
-use crate::{constraint, turns, unsupported};
+use crate::object::{Object, groups, required, shorten};
+use crate::params::{Parameters, Spelling};
+use crate::turns::{self, EFFORTS, Rendering, Thinking};
+use crate::{body, unsupported};
 
-/// What to generate, and how to write it.
-pub struct Call {
-    pub request: Request,
-    pub spelling: Spelling,
+groups! {
+    /// Anthropic's request, with the sampling, stopping and constraint fields of chat completions.
+    #[schemars(example = json!({"messages": [{"role": "user", "content": "Name three apples."}], "max_tokens": 8}))]
+    pub struct MessagesRequest {
+        prompt: CountTokensRequest,
+        options: Options,
+        parameters: Parameters,
+    }
+}
+
+groups! {
+    /// What the model reads.
+    #[schemars(example = json!({"messages": [{"role": "user", "content": "Name three apples."}]}))]
+    pub struct CountTokensRequest {
+        input: Input,
+        rendering: Rendering,
+    }
+}
+
+/// What a request says about its reply.
+pub struct Format {
     pub stream: bool,
     pub shows_thinking: bool,
+    spelling: Spelling,
 }
 
-#[derive(Deserialize)]
+impl body::Format for Format {
+    fn spell(&self, field: Field) -> Option<&'static str> {
+        match field {
+            Field::Prompt | Field::ContinueFinalMessage => Some("messages"),
+            Field::Stop => Some("stop_sequences"),
+            Field::ThinkingBudget => Some("thinking.budget_tokens"),
+            _ => self.spelling.of(field),
+        }
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
 struct Input {
     system: Option<Blocks>,
+    #[schemars(required, length(min = 1, max = limits::MESSAGES))]
     messages: Option<Vec<WireMessage>>,
+    #[schemars(length(max = limits::TOOLS))]
     tools: Option<Vec<WireTool>>,
+    output_config: Option<OutputConfig>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "MessagesTool")]
 struct WireTool {
     #[serde(rename = "type")]
+    #[schemars(extend("enum" = ["custom", null]))]
     kind: Option<String>,
+    #[schemars(required)]
     name: Option<String>,
     description: Option<String>,
     input_schema: Option<Value>,
@@ -36,18 +74,18 @@ struct WireTool {
     strict: Option<bool>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct Options {
     stream: Option<bool>,
     return_progress: Option<bool>,
     tool_choice: Option<WireToolChoice>,
     thinking: Option<Thinking>,
-    output_config: Option<OutputConfig>,
     /// The older place of `output_config.format`.
-    output_format: Option<Map<String, Value>>,
+    output_format: Option<OutputFormat>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(rename = "MessagesToolChoice")]
 struct WireToolChoice {
     #[serde(rename = "type")]
     mode: ToolMode,
@@ -55,7 +93,7 @@ struct WireToolChoice {
     disable_parallel_tool_use: Option<bool>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum ToolMode {
     #[default]
@@ -65,32 +103,19 @@ enum ToolMode {
     Tool,
 }
 
-#[derive(Deserialize)]
-struct Thinking {
-    #[serde(rename = "type")]
-    mode: ThinkingMode,
-    budget_tokens: Option<i64>,
-    display: Option<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum ThinkingMode {
-    Enabled,
-    Adaptive,
-    Disabled,
-}
-
-#[derive(Default, Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct OutputConfig {
+    #[schemars(extend("enum" = EFFORTS))]
     effort: Option<String>,
-    format: Option<Map<String, Value>>,
+    format: Option<OutputFormat>,
 }
 
-/// What the model reads. A final message of the assistant's is the start of the reply.
-pub fn conversation(body: Json) -> Result<Conversation> {
+/// A final message of the assistant's is the start of the reply.
+pub fn conversation(
+    CountTokensRequest { input, rendering }: CountTokensRequest,
+    body: &Object,
+) -> Result<Conversation> {
     unsupported::refuse(body, &[unsupported::TOKENIZE, unsupported::IMAGE_DATA, unsupported::MESSAGES])?;
-    let (input, options): (Input, Options) = (body.parse()?, body.parse()?);
     let sent = required("messages", input.messages)?;
     if sent.is_empty() {
         return Err(ApiError::invalid("messages", "is empty; send at least one"));
@@ -100,13 +125,8 @@ pub fn conversation(body: Json) -> Result<Conversation> {
         last.role == Role::Assistant && last.tool_calls.is_empty() && last.content.texts().any(|text| !text.is_empty())
     });
     let tools = input.tools.into_iter().flatten().enumerate().map(tool).collect::<Result<_>>()?;
-    let level = turns::effort("output_config.effort", options.output_config.and_then(|config| config.effort))?;
-    let effort = match options.thinking.map(|thinking| thinking.mode) {
-        Some(ThinkingMode::Disabled) => Some(Effort::None),
-        Some(ThinkingMode::Enabled | ThinkingMode::Adaptive) => level.or(Some(Effort::Medium)),
-        None => level,
-    };
-    let mut conversation = turns::conversation(body, messages, tools, effort)?;
+    let level = turns::effort("output_config.effort", input.output_config.and_then(|config| config.effort))?;
+    let mut conversation = rendering.conversation(messages, tools, level)?;
     conversation.continue_final_message |= is_prefilled && conversation.add_generation_prompt != Some(true);
     Ok(conversation)
 }
@@ -124,16 +144,17 @@ fn tool((index, tool): (usize, WireTool)) -> Result<Tool> {
     Ok(Tool { name, description, parameters: tool.input_schema, strict: tool.strict })
 }
 
-pub fn translate(body: Json) -> Result<Call> {
+pub fn translate(request: MessagesRequest, body: &Object) -> Result<(Request, Format)> {
     unsupported::refuse(body, &[unsupported::GENERATION, unsupported::BLOCKS])?;
-    let (conversation, options): (_, Options) = (conversation(body)?, body.parse()?);
+    let MessagesRequest { mut prompt, options, parameters } = request;
+    let format = prompt.input.output_config.as_mut().and_then(|config| config.format.take());
     let formats = [
-        constraint::format("output_config.format", options.output_config.unwrap_or_default().format)?,
-        constraint::format("output_format", options.output_format)?,
+        constraint::format(body, "output_config.format", format)?,
+        constraint::format(body, "output_format", options.output_format)?,
     ];
-    let (params, spelling) = input::params(body, formats.into_iter().flatten())?;
+    let (params, spelling) = parameters.translate(body, formats.into_iter().flatten())?;
     let (choice, stream) = (options.tool_choice.unwrap_or_default(), options.stream == Some(true));
-    let (budget, display) = options.thinking.map(|given| (given.budget_tokens, given.display)).unwrap_or_default();
+    let shows_thinking = options.thinking.and_then(|thinking| thinking.display).as_deref() != Some("omitted");
     let params = Params {
         tool_choice: match choice.mode {
             ToolMode::Auto => ToolChoice::Auto,
@@ -142,20 +163,9 @@ pub fn translate(body: Json) -> Result<Call> {
             ToolMode::Tool => ToolChoice::Named(required("tool_choice.name", choice.name)?),
         },
         parallel_tool_calls: choice.disable_parallel_tool_use.map(|disable| !disable).or(params.parallel_tool_calls),
-        thinking_budget: budget.or(params.thinking_budget),
         progress: stream && options.return_progress == Some(true),
         ..params
     };
-    let request = Request::new(Prompt::Chat(conversation), params);
-    Ok(Call { request, spelling, stream, shows_thinking: display.as_deref() != Some("omitted") })
-}
-
-/// Anthropic's name for a field, where that is not the usual one.
-pub fn spell(spelling: Spelling, field: Field) -> Option<&'static str> {
-    match field {
-        Field::Prompt | Field::ContinueFinalMessage => Some("messages"),
-        Field::Stop => Some("stop_sequences"),
-        Field::ThinkingBudget => Some("thinking.budget_tokens"),
-        _ => spelling.of(field),
-    }
+    let request = Request::new(Prompt::Chat(conversation(prompt, body)?), params);
+    Ok((request, Format { stream, shows_thinking, spelling }))
 }

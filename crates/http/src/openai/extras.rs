@@ -1,9 +1,10 @@
 //! What a chat's message, or a delta of it, holds besides its text.
 
 use russet_service::ToolCall;
+use schemars::JsonSchema;
 use serde::Serialize;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Extras<'a> {
     /// The name that vLLM's clients read.
     #[serde(skip_serializing_if = "str::is_empty")]
@@ -26,7 +27,8 @@ impl<'a> Extras<'a> {
 }
 
 /// A call, or a delta of one. Client libraries concatenate deltas, so the id, type and name are sent once.
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, JsonSchema)]
+#[schemars(rename = "ToolCall")]
 pub struct WireCall<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     index: Option<usize>,
@@ -37,7 +39,8 @@ pub struct WireCall<'a> {
     function: Function<'a>,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, JsonSchema)]
+#[schemars(rename = "ToolCallFunction")]
 struct Function<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<&'a str>,

@@ -1,13 +1,14 @@
 //! The three shapes of logprobs: chat's, completions' and vLLM's `prompt_logprobs`.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::hash::Hash;
 
 use russet_service::{Candidate, Logprobs, Service, Token};
+use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(untagged)]
 pub enum ChoiceLogprobs<'a> {
     Chat {
@@ -22,7 +23,7 @@ pub enum ChoiceLogprobs<'a> {
     },
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct ChatToken<'a> {
     token: Cow<'a, str>,
     logprob: f32,
@@ -34,7 +35,7 @@ pub struct ChatToken<'a> {
 /// One entry for each prompt token, by token id; the first is null.
 pub type PromptLogprobs<'a> = Vec<Option<Entries<u32, Ranked<'a>>>>;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Ranked<'a> {
     logprob: f32,
     rank: u32,
@@ -42,6 +43,8 @@ pub struct Ranked<'a> {
 }
 
 /// A JSON object in a given order. The first of equal keys stays, so that the best token always does.
+#[derive(JsonSchema)]
+#[schemars(with = "BTreeMap<K, V>", inline, bound = "K: JsonSchema, V: JsonSchema", description = "")]
 pub struct Entries<K, V>(Vec<(K, V)>);
 
 impl<K: Serialize + Eq + Hash, V: Serialize> Serialize for Entries<K, V> {

@@ -1,36 +1,53 @@
 //! Chat messages and tools.
 
-use russet_service::{Content, Conversation, Error, Field, Message, Part, Tool, ToolCall};
+use russet_service::{Content, Conversation, Error, Field, Message, Part, Tool, ToolCall, limits};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
-use crate::body::{Json, shorten};
 use crate::error::{ApiError, Result};
+use crate::images;
 use crate::input::TextOrList;
-use crate::{images, turns};
+use crate::object::{groups, shorten};
+use crate::turns::Rendering;
 
-#[derive(Deserialize)]
-struct Fields {
+groups! {
+    pub struct Chat {
+        input: Input,
+        rendering: Rendering,
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Input {
+    #[schemars(length(min = 1, max = limits::MESSAGES))]
     messages: Option<Vec<WireMessage>>,
+    #[schemars(length(max = limits::TOOLS))]
     tools: Option<Vec<WireTool>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "ChatTool")]
 struct WireTool {
+    #[schemars(required)]
     function: Option<Function>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct Function {
     name: String,
     description: Option<String>,
+    /// The JSON Schema of an object.
     parameters: Option<Value>,
+    /// Whether the arguments are forced to match `parameters`.
     strict: Option<bool>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "ChatMessage")]
 struct WireMessage {
+    #[schemars(extend("enum" = ["system", "developer", "user", "assistant", "tool"]))]
     role: String,
     content: Option<TextOrList<WirePart>>,
     name: Option<String>,
@@ -38,40 +55,49 @@ struct WireMessage {
     reasoning_content: Option<String>,
     tool_calls: Option<Vec<WireCall>>,
     tool_call_id: Option<String>,
+    #[schemars(skip)]
     function_call: Option<IgnoredAny>,
+    #[schemars(skip)]
     audio: Option<IgnoredAny>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "EarlierCall")]
 struct WireCall {
     id: Option<String>,
     function: CalledFunction,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct CalledFunction {
     name: String,
     /// JSON text, or the object itself as transformers' conversations have it.
     arguments: Option<Value>,
 }
 
-#[derive(Deserialize)]
+/// A text or an image.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "ContentPart")]
 pub struct WirePart {
     #[serde(rename = "type")]
+    #[schemars(extend("examples" = ["text", "image_url", "input_text", "input_image"]))]
     kind: String,
     #[serde(alias = "refusal")]
     pub text: Option<String>,
+    /// A URL, or an object with one in `url`.
+    image_url: Option<Value>,
     #[serde(flatten)]
     rest: Map<String, Value>,
 }
 
-/// The conversation in `body`, if it has `messages`.
-pub fn conversation(body: Json) -> Result<Option<Conversation>> {
-    let fields: Fields = body.parse()?;
-    let Some(messages) = fields.messages else { return Ok(None) };
-    let messages = messages.into_iter().enumerate().map(message).collect::<Result<_>>()?;
-    let tools = fields.tools.into_iter().flatten().enumerate().map(tool).collect::<Result<_>>()?;
-    turns::conversation(body, messages, tools, None).map(Some)
+impl Chat {
+    /// The conversation, if there are `messages`.
+    pub fn conversation(self) -> Result<Option<Conversation>> {
+        let Some(messages) = self.input.messages else { return Ok(None) };
+        let messages = messages.into_iter().enumerate().map(message).collect::<Result<_>>()?;
+        let tools = self.input.tools.into_iter().flatten().enumerate().map(tool).collect::<Result<_>>()?;
+        self.rendering.conversation(messages, tools, None).map(Some)
+    }
 }
 
 fn tool((index, tool): (usize, WireTool)) -> Result<Tool> {
@@ -124,14 +150,15 @@ pub fn parts(content: Option<TextOrList<WirePart>>, path: &str) -> Result<Vec<Pa
     }
 }
 
-fn part(WirePart { kind, text, rest }: WirePart, field: impl Fn() -> String) -> Result<Part> {
+fn part(WirePart { kind, text, image_url, rest }: WirePart, field: impl Fn() -> String) -> Result<Part> {
     match kind.as_str() {
         "text" | "input_text" | "output_text" | "refusal" => {
             text.map(Part::Text).ok_or_else(|| ApiError::invalid(field(), "has no `text`"))
         }
         "image_url" | "input_image" | "image" => {
             images::refuse_resizing(&rest, &field)?;
-            let given = ["image_url", "image", "url"].into_iter().find_map(|key| rest.get_key_value(key));
+            let given = [("image_url", image_url.as_ref()), ("image", rest.get("image")), ("url", rest.get("url"))];
+            let given = given.into_iter().find_map(|(key, image)| Some((key, image?)));
             let (key, image) = given.ok_or_else(|| ApiError::invalid(field(), "has no `image_url`"))?;
             images::source(image, || format!("{}.{key}", field())).map(Part::Image)
         }

@@ -6,17 +6,18 @@ mod messages;
 mod request;
 mod response;
 mod stream;
+mod usage;
 
-use axum::extract::State;
 use axum::response::Response;
-use russet_service::Service;
+use russet_service::{Generation, Service};
 
 use crate::body::Body;
 use crate::error::Result;
-use crate::{reply, sse};
-pub use messages::{WirePart, conversation, parts};
-use request::Call;
+use crate::{render, reply, sse};
+pub use messages::{Chat, WirePart, parts};
 pub use request::tool_choice;
+use request::{ChatRequest, CompletionRequest, Format};
+pub use response::Reply;
 use response::Writer;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,18 +26,24 @@ enum Api {
     Completions,
 }
 
-pub async fn chat(State(service): State<Service>, body: Body) -> Result<Response> {
-    answer(service, body.read(request::chat).await?).await
+pub async fn chat(service: Service, body: Body<ChatRequest>) -> Result<Response> {
+    let (generation, format) = body.generate(&service, request::chat).await?;
+    answer(service, generation, format).await
 }
 
-pub async fn completions(State(service): State<Service>, body: Body) -> Result<Response> {
-    let server_limit = service.info().default_max_tokens;
-    answer(service, body.read(move |body| request::completions(body, server_limit)).await?).await
+pub async fn render(service: Service, body: Body<ChatRequest>) -> Result<Response> {
+    let ((request, _), _claim) = body.read(request::chat).await?;
+    render::respond(&service, request).await
 }
 
-async fn answer(service: Service, Call { request, format }: Call) -> Result<Response> {
-    let generation = service.generate(request).await.map_err(|error| error.respelled(|field| format.spell(field)))?;
-    let writer = Writer::new(service, format);
+pub async fn completions(service: Service, body: Body<CompletionRequest>) -> Result<Response> {
+    let limit = service.info().default_max_tokens;
+    let (generation, format) = body.generate(&service, move |it, body| request::completions(it, body, limit)).await?;
+    answer(service, generation, format).await
+}
+
+async fn answer(service: Service, generation: Generation, format: Format) -> Result<Response> {
+    let writer = Writer::new(service, format, generation.id());
     if writer.format.stream {
         let chunks = stream::Chunks::new(writer, generation.choices());
         return Ok(sse::respond(generation, chunks));

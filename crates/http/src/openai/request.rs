@@ -1,28 +1,49 @@
 //! Request bodies, translated for the service.
 
-use russet_service::{Field, Params, Prompt, Request, ToolChoice};
+use russet_service::{Field, Params, Prompt, Request, ToolChoice, limits};
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{Api, conversation};
-use crate::body::{Json, required};
+use super::{Api, Chat};
 use crate::error::{ApiError, Result};
-use crate::input::{self, Prompts, Spelling, default_limit};
-use crate::unsupported;
+use crate::input::Prompts;
+use crate::object::{Object, groups, required};
+use crate::params::{Parameters, Spelling, check_id, default_limit};
+use crate::{body, unsupported};
 
 const COMPLETIONS_MAX_TOKENS: i64 = 16;
-const MAX_ID_BYTES: usize = 256;
 
-/// What to generate, and how to write it.
-pub struct Call {
-    pub request: Request,
-    pub format: Format,
+groups! {
+    /// OpenAI's request, with extensions of vLLM, SGLang and llama.cpp.
+    #[schemars(extend("required" = ["messages"]))]
+    #[schemars(example = json!({"messages": [{"role": "user", "content": "Name three apples."}], "max_tokens": 8}))]
+    pub struct ChatRequest {
+        chat: Chat,
+        own: ChatFields,
+        shared: Shared,
+    }
+}
+
+groups! {
+    /// OpenAI's request, with extensions of vLLM, SGLang and llama.cpp.
+    #[schemars(example = json!({"prompt": "Three apples:", "max_tokens": 8}))]
+    pub struct CompletionRequest {
+        own: CompletionFields,
+        shared: Shared,
+    }
+}
+
+groups! {
+    pub struct Shared {
+        parameters: Parameters,
+        reply: ReplyFields,
+    }
 }
 
 /// What a request says about its reply.
 pub struct Format {
     pub api: Api,
-    pub request_id: Option<String>,
     pub stream: bool,
     pub final_usage: bool,
     pub continuous_usage: bool,
@@ -37,9 +58,8 @@ pub struct Format {
     spelling: Spelling,
 }
 
-impl Format {
-    /// The name under which the client sent a field, where that is not the usual one.
-    pub fn spell(&self, field: Field) -> Option<&'static str> {
+impl body::Format for Format {
+    fn spell(&self, field: Field) -> Option<&'static str> {
         match (self.api, field) {
             (Api::Chat, Field::Prompt) => Some("messages"),
             (Api::Chat, Field::Logprobs) if self.logprobs > Some(0) => Some("top_logprobs"),
@@ -49,52 +69,68 @@ impl Format {
     }
 }
 
-#[derive(Deserialize)]
-struct SharedFields {
+#[derive(Deserialize, JsonSchema)]
+struct ReplyFields {
+    /// Becomes part of the reply's `id`, and names the request in the log.
+    #[schemars(length(max = limits::ID_BYTES))]
     request_id: Option<String>,
     stream: Option<bool>,
     stream_options: Option<StreamOptions>,
+    /// Whether a stream reports `prompt_progress` during prefill.
     return_progress: Option<bool>,
+    /// Reports each prompt token, with this many alternatives.
+    #[schemars(range(min = 0, max = limits::ALTERNATIVES))]
     prompt_logprobs: Option<i64>,
+    /// Reports these tokens in place of the likeliest.
+    #[schemars(length(max = limits::TOKEN_LIST))]
     logprob_token_ids: Option<Vec<u32>>,
     return_token_ids: Option<bool>,
     include_reasoning: Option<bool>,
     return_tokens_as_token_ids: Option<bool>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 struct StreamOptions {
     include_usage: Option<bool>,
     continuous_usage_stats: Option<bool>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct ChatFields {
+    /// `auto`, `none`, `required`, or `{"type": "function", "function": {"name": NAME}}`.
     #[serde(default)]
+    #[schemars(example = &"required")]
     tool_choice: Value,
     logprobs: Option<bool>,
+    #[schemars(range(min = 0, max = limits::ALTERNATIVES))]
     top_logprobs: Option<i64>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct CompletionFields {
+    #[schemars(required)]
     prompt: Option<Prompts>,
+    /// Whether the text, and any logprobs, start with the prompt.
     echo: Option<bool>,
+    /// Reports each token, with this many alternatives.
+    #[schemars(range(min = 0, max = limits::ALTERNATIVES))]
     logprobs: Option<i64>,
+    #[schemars(skip)]
     top_logprobs: Option<i64>,
 }
 
-pub fn chat(body: Json) -> Result<Call> {
+pub fn chat(ChatRequest { chat, own, shared }: ChatRequest, body: &Object) -> Result<(Request, Format)> {
     unsupported::refuse(body, &[unsupported::GENERATION, unsupported::IMAGE_DATA, unsupported::CHAT])?;
-    let conversation = required("messages", conversation(body)?)?;
-    let ChatFields { tool_choice: choice, logprobs, top_logprobs } = body.parse()?;
+    let conversation = required("messages", chat.conversation()?)?;
+    let ChatFields { tool_choice: choice, logprobs, top_logprobs } = own;
     let (wanted, alternatives) = (logprobs == Some(true), top_logprobs.unwrap_or(0));
     if !wanted && alternatives != 0 {
         return Err(ApiError::invalid("top_logprobs", "needs `logprobs` to be true"));
     }
-    let (mut params, format) = shared(body, Api::Chat, wanted.then_some(alternatives), false)?;
+    let id = shared.reply.request_id.clone();
+    let (mut params, format) = translate(shared, body, Api::Chat, wanted.then_some(alternatives), false)?;
     params.tool_choice = tool_choice(&choice, choice["function"]["name"].as_str().map(String::from))?;
-    Ok(Call { request: Request::new(Prompt::Chat(conversation), params), format })
+    Ok((Request { id, ..Request::new(Prompt::Chat(conversation), params) }, format))
 }
 
 /// `named` is the function that `choice` names, which chat and Responses keep in different places.
@@ -109,9 +145,13 @@ pub fn tool_choice(choice: &Value, named: Option<String>) -> Result<ToolChoice> 
     })
 }
 
-pub fn completions(body: Json, server_limit: Option<usize>) -> Result<Call> {
+pub fn completions(
+    CompletionRequest { own, shared }: CompletionRequest,
+    body: &Object,
+    server_limit: Option<usize>,
+) -> Result<(Request, Format)> {
     unsupported::refuse(body, &[unsupported::GENERATION, unsupported::IMAGE_DATA, unsupported::RAW])?;
-    let CompletionFields { prompt, echo, logprobs, top_logprobs } = body.parse()?;
+    let CompletionFields { prompt, echo, logprobs, top_logprobs } = own;
     let Prompts(prompts) = required("prompt", prompt)?;
     if top_logprobs.is_some_and(|count| count != 0 && Some(count) != logprobs) {
         return Err(ApiError::invalid(
@@ -119,24 +159,22 @@ pub fn completions(body: Json, server_limit: Option<usize>) -> Result<Call> {
             "belongs to chat; here `logprobs` is the number of alternatives",
         ));
     }
-    let (mut params, format) = shared(body, Api::Completions, logprobs, echo == Some(true))?;
+    let id = shared.reply.request_id.clone();
+    let (mut params, format) = translate(shared, body, Api::Completions, logprobs, echo == Some(true))?;
     default_limit(&mut params, server_limit, COMPLETIONS_MAX_TOKENS);
-    Ok(Call { request: Request::batch(prompts, params), format })
+    Ok((Request { id, ..Request::batch(prompts, params) }, format))
 }
 
-fn shared(body: Json, api: Api, logprobs: Option<i64>, echo: bool) -> Result<(Params, Format)> {
-    let fields: SharedFields = body.parse()?;
-    let (params, spelling) = input::params(body, None)?;
+fn translate(shared: Shared, body: &Object, api: Api, logprobs: Option<i64>, echo: bool) -> Result<(Params, Format)> {
+    let fields = shared.reply;
+    let (params, spelling) = shared.parameters.translate(body, None)?;
     let logprob_token_ids = fields.logprob_token_ids.unwrap_or_default();
     // These replies have no place for the position after the prompt.
     if params.max_tokens == Some(0) && !logprob_token_ids.is_empty() && !echo && fields.prompt_logprobs.is_none() {
         let problem = "has nothing to report when the token limit is 0; raise it to 1, or use /v1/score";
         return Err(ApiError::invalid("logprob_token_ids", problem));
     }
-    // Every chunk repeats the id.
-    if fields.request_id.as_ref().is_some_and(|id| id.len() > MAX_ID_BYTES) {
-        return Err(ApiError::invalid("request_id", &format!("must be at most {MAX_ID_BYTES} bytes")));
-    }
+    check_id("request_id", fields.request_id.as_deref().unwrap_or_default())?;
     let stream = fields.stream == Some(true);
     let stream_options = fields.stream_options.unwrap_or_default();
     // The prompt is scored once for both `echo` and `prompt_logprobs`. As unsigned, a negative count is the larger,
@@ -152,7 +190,6 @@ fn shared(body: Json, api: Api, logprobs: Option<i64>, echo: bool) -> Result<(Pa
     };
     let format = Format {
         api,
-        request_id: fields.request_id,
         stream,
         final_usage: stream_options.include_usage == Some(true),
         continuous_usage: stream_options.continuous_usage_stats == Some(true),

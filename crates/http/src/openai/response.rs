@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use russet_service::{Completion, Finish, FinishReason, Passage, Service, Usage};
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -10,9 +11,12 @@ use super::Api;
 use super::extras::{Extras, WireCall};
 use super::logprobs::{ChoiceLogprobs, PromptLogprobs, Speller};
 use super::request::Format;
-use crate::reply::{PromptProgress, random_id, unix_seconds};
+use super::usage::{Timings, WireUsage};
+use crate::reply::{PromptProgress, unix_seconds};
 
-#[derive(Serialize)]
+/// A completion, a chat completion, or a chunk of either.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Completion")]
 pub struct Reply<'a> {
     id: &'a str,
     object: &'static str,
@@ -29,14 +33,14 @@ pub struct Reply<'a> {
     prompt: PromptReport<'a>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Choice<'a> {
     index: usize,
     #[serde(flatten)]
     content: Content<'a>,
     logprobs: Option<ChoiceLogprobs<'a>>,
     finish_reason: Option<&'static str>,
-    /// Present, though perhaps null, once the choice has finished.
+    /// The stop string or stop token. Present, though perhaps null, once the choice has finished.
     #[serde(skip_serializing_if = "Option::is_none")]
     stop_reason: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -45,7 +49,7 @@ struct Choice<'a> {
     prompt: PromptReport<'a>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Content<'a> {
     Text(Cow<'a, str>),
@@ -66,92 +70,12 @@ enum Content<'a> {
 }
 
 /// vLLM's fields about the prompt: in each choice of a completion, at the top level of a chat.
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, JsonSchema)]
 struct PromptReport<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     prompt_logprobs: Option<PromptLogprobs<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     prompt_token_ids: Option<&'a [u32]>,
-}
-
-#[derive(Serialize)]
-struct WireUsage {
-    prompt_tokens: usize,
-    completion_tokens: usize,
-    total_tokens: usize,
-    prompt_tokens_details: PromptDetails,
-    completion_tokens_details: CompletionDetails,
-}
-
-#[derive(Serialize)]
-struct PromptDetails {
-    cached_tokens: usize,
-}
-
-/// Drafts, under OpenAI's names for the tokens of a predicted output. Rejected ones are not in `completion_tokens`.
-#[derive(Serialize)]
-struct CompletionDetails {
-    reasoning_tokens: usize,
-    accepted_prediction_tokens: usize,
-    rejected_prediction_tokens: usize,
-}
-
-impl From<Usage> for WireUsage {
-    fn from(usage: Usage) -> Self {
-        let Usage {
-            prompt_tokens,
-            cached_tokens,
-            completion_tokens,
-            reasoning_tokens,
-            drafted_tokens,
-            accepted_tokens,
-        } = usage;
-        Self {
-            prompt_tokens,
-            completion_tokens,
-            total_tokens: usage.total_tokens(),
-            prompt_tokens_details: PromptDetails { cached_tokens },
-            completion_tokens_details: CompletionDetails {
-                reasoning_tokens,
-                accepted_prediction_tokens: accepted_tokens,
-                rejected_prediction_tokens: drafted_tokens - accepted_tokens,
-            },
-        }
-    }
-}
-
-/// llama.cpp's account of one choice.
-#[derive(Serialize)]
-struct Timings {
-    cache_n: usize,
-    prompt_n: usize,
-    prompt_ms: f64,
-    prompt_per_second: f64,
-    predicted_n: usize,
-    predicted_ms: f64,
-    predicted_per_second: f64,
-    draft_n: usize,
-    draft_n_accepted: usize,
-}
-
-impl From<&Finish> for Timings {
-    fn from(Finish { usage, prefill_time, decode_time, .. }: &Finish) -> Self {
-        let rate = |tokens: usize, seconds: f64| if seconds > 0.0 { tokens as f64 / seconds } else { 0.0 };
-        let (prefill, decode) = (prefill_time.as_secs_f64(), decode_time.as_secs_f64());
-        let prompt_n = usage.prompt_tokens - usage.cached_tokens;
-        Self {
-            cache_n: usage.cached_tokens,
-            prompt_n,
-            prompt_ms: prefill * 1e3,
-            prompt_per_second: rate(prompt_n, prefill),
-            predicted_n: usage.completion_tokens,
-            predicted_ms: decode * 1e3,
-            // The first token comes with the prefill.
-            predicted_per_second: rate(usage.completion_tokens.saturating_sub(1), decode),
-            draft_n: usage.drafted_tokens,
-            draft_n_accepted: usage.accepted_tokens,
-        }
-    }
 }
 
 /// Some or all of one choice.
@@ -182,10 +106,9 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(service: Service, format: Format) -> Self {
+    pub fn new(service: Service, format: Format, id: &str) -> Self {
         let prefix = if format.api == Api::Chat { "chatcmpl" } else { "cmpl" };
-        let id = format!("{prefix}-{}", format.request_id.clone().unwrap_or_else(random_id));
-        Self { format, service, id, created: unix_seconds() }
+        Self { format, service, id: format!("{prefix}-{id}"), created: unix_seconds() }
     }
 
     pub fn whole<'a>(&'a self, completion: &'a Completion) -> Reply<'a> {

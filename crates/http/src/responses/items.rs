@@ -1,20 +1,28 @@
 //! Input items.
 
 use russet_service::{Error, Field, Message, Part, Role, ToolCall};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::freeform;
 use super::tools::full_name;
-use crate::body::{required, shorten};
 use crate::error::{ApiError, Result};
 use crate::input::TextOrList;
+use crate::object::{required, shorten};
 use crate::openai::{WirePart, parts};
 use crate::turns::Turns;
 
 /// The fields of every type of item.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "InputItem")]
 pub struct Item {
     #[serde(rename = "type")]
+    #[schemars(extend("enum" = [
+        null, "message", "reasoning", "function_call", "function_call_output", "custom_tool_call",
+        "custom_tool_call_output",
+    ]))]
     kind: Option<String>,
+    #[schemars(extend("enum" = [null, "system", "developer", "user", "assistant"]))]
     role: Option<String>,
     content: Option<TextOrList<WirePart>>,
     summary: Option<TextOrList<WirePart>>,
@@ -22,6 +30,7 @@ pub struct Item {
     namespace: Option<String>,
     name: Option<String>,
     arguments: Option<String>,
+    input: Option<String>,
     output: Option<TextOrList<WirePart>>,
 }
 
@@ -55,12 +64,14 @@ fn add(turns: &mut Turns, item: Item, path: &str) -> Result<()> {
             let known = if full.is_empty() { texts(item.summary) } else { full };
             known.iter().for_each(|text| turns.reason(text));
         }
-        "function_call" => turns.call(ToolCall {
+        "function_call" | "custom_tool_call" => turns.call(ToolCall {
             id: required(&field("call_id"), item.call_id)?,
             name: full_name(item.namespace.as_deref(), &required(&field("name"), item.name)?),
-            arguments: item.arguments.unwrap_or_default(),
+            arguments: item.arguments.or(item.input.as_deref().map(freeform::arguments)).unwrap_or_default(),
         }),
-        "function_call_output" => turns.result(item.call_id, parts(item.output, &field("output"))?),
+        "function_call_output" | "custom_tool_call_output" => {
+            turns.result(item.call_id, parts(item.output, &field("output"))?)
+        }
         "item_reference" => {
             return Err(ApiError::invalid(path, "refers to a stored item, but this server stores none; send the item"));
         }

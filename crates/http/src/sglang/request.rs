@@ -1,32 +1,52 @@
 //! The body of `/generate`, translated for the service.
 
-use russet_service::limits::request_bytes;
-use russet_service::{Field, Params, Prompt, Request};
+use russet_service::{Field, Params, Prompt, Request, limits};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
-use crate::body::Json;
+use crate::constraint::Constraints;
 use crate::error::{ApiError, Result};
-use crate::input::{self, OneOrMany, Spelling, TokenLists, default_limit};
-use crate::{constraint, images, unsupported};
+use crate::input::{OneOrMany, TokenLists};
+use crate::object::{Fields, Object, groups};
+use crate::params::{self, Parameters, Spelling, check_id, default_limit};
+use crate::{body, images, unsupported};
 
 const MAX_NEW_TOKENS: i64 = 128;
 
-#[derive(Deserialize)]
-struct Fields {
+groups! {
+    /// One of `text` and `input_ids`. A field that takes a list takes one value for all prompts, or one for each.
+    #[schemars(example = json!({"text": "Three apples:", "sampling_params": {"max_new_tokens": 8}}))]
+    pub struct GenerateRequest {
+        own: Own,
+        #[schemars(skip)]
+        misplaced: Constraints,
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Own {
     text: Option<OneOrMany<String>>,
     input_ids: Option<TokenLists>,
+    /// An image's URL, a list of them, or a list with either for each prompt.
     #[serde(default)]
-    image_data: serde_json::Value,
+    image_data: Value,
     rid: Option<OneOrMany<String>>,
     stream: Option<bool>,
+    /// Whether a stream reports `prompt_progress` during prefill.
     return_progress: Option<bool>,
+    #[schemars(with = "Option<OneOrMany<Parameters>>")]
     sampling_params: Option<OneOrMany<Box<RawValue>>>,
     return_logprob: Option<OneOrMany<bool>>,
+    /// The first prompt token that is reported; -1 for none.
     logprob_start_len: Option<OneOrMany<i64>>,
     top_logprobs_num: Option<OneOrMany<i64>>,
     token_ids_logprob: Option<TokenLists>,
     return_text_in_logprobs: Option<bool>,
+    /// Only prompts with the same `cache_salt` and `extra_key` share the prefix cache.
+    cache_salt: Option<OneOrMany<String>>,
+    extra_key: Option<OneOrMany<String>>,
 }
 
 /// What a request says about its reply.
@@ -48,9 +68,8 @@ pub struct PromptFormat {
     pub requested: bool,
 }
 
-impl Format {
-    /// SGLang's name for a field, where that is not the usual one.
-    pub fn spell(&self, field: Field) -> Option<&'static str> {
+impl body::Format for Format {
+    fn spell(&self, field: Field) -> Option<&'static str> {
         match field {
             Field::Prompt => Some(self.prompt_field),
             Field::Images => Some("image_data"),
@@ -83,7 +102,7 @@ impl<T> PerPrompt<T> {
     /// Refuses one value whose copies, one for each prompt, would be larger than any request.
     fn check_copies(&self, field: &str, prompts: usize, bytes: impl Fn(&T) -> usize) -> Result<()> {
         match &self.0[..] {
-            [value] if bytes(value).saturating_mul(prompts) > request_bytes(false) => Err(ApiError::invalid(
+            [value] if bytes(value).saturating_mul(prompts) > limits::request_bytes(false) => Err(ApiError::invalid(
                 field,
                 "is too large to repeat for each prompt; shorten it, or send fewer prompts",
             )),
@@ -96,12 +115,12 @@ impl<T> PerPrompt<T> {
     }
 }
 
-pub fn translate(body: Json, server_limit: Option<usize>) -> Result<(Request, Format)> {
+pub fn translate(request: GenerateRequest, body: &Object, server_limit: Option<usize>) -> Result<(Request, Format)> {
     unsupported::refuse(body, &[unsupported::GENERATION, unsupported::RAW])?;
-    if let Some((field, _)) = constraint::read(body, None)? {
+    if let Some((field, _)) = request.misplaced.only(body, None)? {
         return Err(ApiError::invalid(field, "belongs in `sampling_params`"));
     }
-    let fields: Fields = body.parse()?;
+    let fields = request.own;
     let (prompt_field, batch, prompts): (_, _, Vec<_>) = match (fields.text, fields.input_ids) {
         (Some(text), None) => ("text", text.is_many(), text.into_vec().into_iter().map(Prompt::Text).collect()),
         (None, Some(ids)) => ("input_ids", ids.is_many(), ids.into_vec().into_iter().map(Prompt::Tokens).collect()),
@@ -111,30 +130,25 @@ pub fn translate(body: Json, server_limit: Option<usize>) -> Result<(Request, Fo
     let images = images::per_prompt(&fields.image_data, count)?;
     let prompts = prompts.into_iter().zip(images).map(|(prompt, images)| Prompt::with_images(prompt, images)).collect();
     let ids = PerPrompt::new("rid", fields.rid, count)?;
-    let sampling = PerPrompt::new("sampling_params", fields.sampling_params, count)?;
-    ids.check_copies("rid", count, String::len)?;
-    sampling.check_copies("sampling_params", count, |json| json.get().len())?;
-    let sampling = sampling.0.iter().map(|json| sampling_params(json.get(), server_limit));
-    let (sampling, spellings): (Vec<_>, Vec<_>) = sampling.collect::<Result<_>>()?;
-    let sampling = PerPrompt(sampling);
-    let mut constraint_fields: Vec<_> =
-        spellings.iter().filter_map(|spelling| spelling.of(Field::Constraint)).collect();
-    constraint_fields.dedup();
-    let (defaults, _) = sampling_params("{}", server_limit)?;
-    let logprobs = LogprobFields {
-        wanted: PerPrompt::new("return_logprob", fields.return_logprob, count)?,
+    ids.0.iter().try_for_each(|id| check_id("rid", id))?;
+    let stream = fields.stream == Some(true);
+    let wishes = Wishes {
+        sampling: PerPrompt::new("sampling_params", fields.sampling_params, count)?,
+        salts: PerPrompt::new("cache_salt", fields.cache_salt, count)?,
+        keys: PerPrompt::new("extra_key", fields.extra_key, count)?,
+        logprobs: PerPrompt::new("return_logprob", fields.return_logprob, count)?,
         start: PerPrompt::new("logprob_start_len", fields.logprob_start_len, count)?,
         top: PerPrompt::new("top_logprobs_num", fields.top_logprobs_num, count)?,
         token_ids: PerPrompt::new("token_ids_logprob", fields.token_ids_logprob, count)?,
+        progress: stream && fields.return_progress == Some(true),
     };
-    logprobs.check_gate()?;
-    logprobs.token_ids.check_copies("token_ids_logprob", count, |ids| size_of_val(&ids[..]))?;
+    wishes.check()?;
+    let each = (0..wishes.variants()).map(|prompt| wishes.params(prompt, body, server_limit));
+    let (params, spellings): (Vec<_>, Vec<_>) = each.collect::<Result<_>>()?;
+    let mut constraint_fields: Vec<_> =
+        spellings.iter().filter_map(|spelling| spelling.of(Field::Constraint)).collect();
+    constraint_fields.dedup();
 
-    let stream = fields.stream == Some(true);
-    let progress = stream && fields.return_progress == Some(true);
-    let params_of =
-        |prompt| logprobs.apply(prompt, Params { progress, ..sampling.get(prompt).unwrap_or(&defaults).clone() });
-    let params: Vec<_> = (0..count).map(params_of).collect();
     let format_of = |(prompt, params): (usize, &Params)| PromptFormat {
         id: ids.get(prompt).map(|id| if ids.0.len() == count { id.clone() } else { format!("{id}_{prompt}") }),
         logprobs: params.logprobs.is_some(),
@@ -145,18 +159,18 @@ pub fn translate(body: Json, server_limit: Option<usize>) -> Result<(Request, Fo
         stream,
         batch,
         token_text: fields.return_text_in_logprobs == Some(true),
-        prompts: params.iter().enumerate().map(format_of).collect(),
+        prompts: params.iter().cycle().take(count).enumerate().map(format_of).collect(),
         prompt_field,
         constraint_field: if let [only] = constraint_fields[..] { only } else { "sampling_params" },
     };
-    Ok((Request { prompts, params, timeout: None }, format))
+    let id = Some(ids.0.join(",")).filter(|id| !id.is_empty());
+    Ok((Request { prompts, params, timeout: None, id }, format))
 }
 
 /// This API states its own defaults, which take the place of the model's.
-fn sampling_params(text: &str, server_limit: Option<usize>) -> Result<(Params, Spelling)> {
-    let object = Json { text, path: "sampling_params." };
+fn sampling_params(object: &Object, server_limit: Option<usize>) -> Result<(Params, Spelling)> {
     unsupported::refuse(object, &[unsupported::GENERATION, unsupported::IMAGE_DATA, unsupported::RAW])?;
-    let (mut params, spelling) = input::params(object, None)?;
+    let (mut params, spelling) = Parameters::read(object)?.translate(object, None)?;
     if params.top_k == Some(0) {
         return Err(ApiError::invalid("top_k", "must be at least 1, or -1 to keep every token"));
     }
@@ -169,41 +183,71 @@ fn sampling_params(text: &str, server_limit: Option<usize>) -> Result<(Params, S
     Ok((params, spelling))
 }
 
-struct LogprobFields {
-    wanted: PerPrompt<bool>,
+/// The fields that make up each prompt's parameters.
+struct Wishes {
+    sampling: PerPrompt<Box<RawValue>>,
+    salts: PerPrompt<String>,
+    keys: PerPrompt<String>,
+    logprobs: PerPrompt<bool>,
     start: PerPrompt<i64>,
     top: PerPrompt<i64>,
     token_ids: PerPrompt<Vec<u32>>,
+    progress: bool,
 }
 
-impl LogprobFields {
-    /// Without `return_logprob` the other fields would silently report nothing.
-    fn check_gate(&self) -> Result<()> {
+impl Wishes {
+    /// One if all prompts have the same parameters, and otherwise one for each.
+    fn variants(&self) -> usize {
+        let Self { sampling, salts, keys, logprobs, start, top, token_ids, .. } = self;
+        let lengths = [
+            sampling.0.len(),
+            salts.0.len(),
+            keys.0.len(),
+            logprobs.0.len(),
+            start.0.len(),
+            top.0.len(),
+            token_ids.0.len(),
+        ];
+        lengths.into_iter().fold(1, usize::max)
+    }
+
+    fn check(&self) -> Result<()> {
+        let copies = self.variants();
+        if copies > 1 {
+            self.sampling.check_copies("sampling_params", copies, |json| json.get().len())?;
+            self.salts.check_copies("cache_salt", copies, String::len)?;
+            self.keys.check_copies("extra_key", copies, String::len)?;
+            self.token_ids.check_copies("token_ids_logprob", copies, |ids| size_of_val(&ids[..]))?;
+        }
+        // Without `return_logprob` these would silently report nothing.
         let asked = [
             ("logprob_start_len", self.start.0.iter().any(|&start| start != -1)),
             ("top_logprobs_num", self.top.0.iter().any(|&top| top != 0)),
             ("token_ids_logprob", self.token_ids.0.iter().any(|ids| !ids.is_empty())),
         ];
         match asked.into_iter().find(|&(_, asked)| asked) {
-            Some((field, _)) if !self.wanted.0.contains(&true) => {
+            Some((field, _)) if !self.logprobs.0.contains(&true) => {
                 Err(ApiError::invalid(field, "needs `return_logprob` to be true"))
             }
             _ => Ok(()),
         }
     }
 
-    fn apply(&self, prompt: usize, params: Params) -> Params {
-        if self.wanted.get(prompt) != Some(&true) {
-            return params;
+    fn params(&self, prompt: usize, body: &Object, server_limit: Option<usize>) -> Result<(Params, Spelling)> {
+        let json = self.sampling.get(prompt).map_or("{}", |json| json.get());
+        if prompt >= self.sampling.0.len() {
+            body.count("sampling_params", json)?;
         }
-        let top = self.top.get(prompt).copied().unwrap_or(0);
-        let start = self.start.get(prompt).copied().filter(|&start| start != -1);
-        Params {
-            logprobs: Some(top),
-            prompt_logprobs: start.map(|_| top),
-            prompt_logprobs_start: start,
-            logprob_token_ids: self.token_ids.get(prompt).cloned().unwrap_or_default(),
-            ..params
+        let (mut params, spelling) = sampling_params(&body.within("sampling_params.", json)?, server_limit)?;
+        let salt = params::salt(self.salts.get(prompt).cloned(), self.keys.get(prompt).cloned());
+        (params.cache_salt, params.progress) = (params::salt(salt, params.cache_salt.take()), self.progress);
+        if self.logprobs.get(prompt) == Some(&true) {
+            let top = self.top.get(prompt).copied().unwrap_or(0);
+            let start = self.start.get(prompt).copied().filter(|&start| start != -1);
+            (params.logprobs, params.prompt_logprobs, params.prompt_logprobs_start) =
+                (Some(top), start.map(|_| top), start);
+            params.logprob_token_ids = self.token_ids.get(prompt).cloned().unwrap_or_default();
         }
+        Ok((params, spelling))
     }
 }

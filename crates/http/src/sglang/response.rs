@@ -1,33 +1,45 @@
 //! The response object of `/generate`: everything known so far about one choice.
 
-use std::borrow::Cow;
 use std::time::Instant;
 
 use axum::response::Response;
-use russet_service::{
-    Candidate, Completion, Finish, FinishReason, Generation, Logprobs, Passage, Service, Token, Usage,
-};
+use russet_service::{Completion, Finish, FinishReason, Generation, Service, Usage};
+use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::request::{Format, PromptFormat};
-use crate::reply::{self, PromptProgress, random_id};
+use super::request::Format;
+use super::transcript::{MetaLogprobs, Transcript};
+use crate::reply::{self, PromptProgress};
+use crate::written::Written;
 
-#[derive(Serialize)]
+/// One choice. In a stream, everything that it has said so far.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Generated")]
 pub struct Reply<'a> {
-    text: &'a str,
-    output_ids: Vec<u32>,
-    meta_info: Meta<'a>,
+    text: &'a Written<String>,
+    output_ids: &'a Written<Vec<u32>>,
+    meta_info: MetaInfo<'a>,
+    /// Which choice an event is about, if there are several.
     #[serde(skip_serializing_if = "Option::is_none")]
     index: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prompt_progress: Option<PromptProgress>,
 }
 
-#[derive(Serialize)]
-struct Meta<'a> {
+/// A list for a batch or for several choices.
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+#[schemars(inline)]
+pub enum Whole<'a> {
+    One(&'a Reply<'a>),
+    Many(&'a [Reply<'a>]),
+}
+
+#[derive(Serialize, JsonSchema)]
+struct MetaInfo<'a> {
     id: &'a str,
-    finish_reason: Option<Value>,
+    finish_reason: Option<Ending>,
     prompt_tokens: usize,
     completion_tokens: usize,
     cached_tokens: usize,
@@ -38,10 +50,33 @@ struct Meta<'a> {
     #[serde(flatten)]
     speculation: MetaSpeculation,
     #[serde(flatten)]
-    logprobs: Option<MetaLogprobs<'a>>,
+    logprobs: Option<&'a MetaLogprobs>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[serde(tag = "type", rename_all = "lowercase")]
+enum Ending {
+    Stop {
+        /// The token id or the string, if one ended the output.
+        matched: Value,
+    },
+    Length {
+        length: usize,
+    },
+}
+
+impl From<&Finish> for Ending {
+    fn from(finish: &Finish) -> Self {
+        match &finish.reason {
+            FinishReason::EndToken(id) | FinishReason::StopToken(id) => Self::Stop { matched: (*id).into() },
+            FinishReason::StopString(text) => Self::Stop { matched: text.as_str().into() },
+            FinishReason::Complete | FinishReason::ToolCalls => Self::Stop { matched: Value::Null },
+            FinishReason::Length => Self::Length { length: finish.usage.completion_tokens },
+        }
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
 struct MetaSpeculation {
     spec_num_proposed_drafts: usize,
     spec_num_correct_drafts: usize,
@@ -67,127 +102,60 @@ impl From<Usage> for MetaSpeculation {
     }
 }
 
-/// `[logprob, token id, text]`.
-type Triple<'a> = (Option<f32>, u32, Option<Cow<'a, str>>);
-/// Some tokens at each position; null at a prompt's first.
-type Table<'a> = Vec<Option<Vec<Triple<'a>>>>;
-
-#[derive(Serialize)]
-struct MetaLogprobs<'a> {
-    input_token_logprobs: Vec<Triple<'a>>,
-    output_token_logprobs: Vec<Triple<'a>>,
-    output_token_logprobs_length: usize,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    input_top_logprobs: Option<Table<'a>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    output_top_logprobs: Option<Table<'a>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    input_token_ids_logprobs: Option<Table<'a>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    output_token_ids_logprobs: Option<Table<'a>>,
-}
-
-/// One choice so far.
-#[derive(Clone, Copy)]
-pub struct View<'a> {
-    pub prompt: Option<&'a Passage>,
-    pub output: &'a Passage,
-    pub finish: Option<&'a Finish>,
-    pub usage: Usage,
-}
-
 /// Writes the replies to one request.
 pub struct Writer {
-    service: Service,
-    format: Format,
-    /// For each choice: which prompt it continues, and its id.
-    choices: Vec<(usize, String)>,
+    /// One for each choice.
+    pub transcripts: Vec<Transcript>,
+    ids: Vec<String>,
+    is_list: bool,
+    stream: bool,
     admitted: Instant,
 }
 
 impl Writer {
     pub fn new(service: Service, format: Format, generation: &Generation) -> Self {
-        let prompts = (0..generation.choices()).map(|choice| generation.prompt_index(choice));
-        let choices =
-            prompts.map(|prompt| (prompt, format.prompts[prompt].id.clone().unwrap_or_else(random_id))).collect();
-        Self { service, format, choices, admitted: Instant::now() }
+        let is_list = format.batch || generation.choices() > 1;
+        let start = |choice| {
+            let wanted = &format.prompts[generation.prompt_index(choice)];
+            let own_id = || if is_list { format!("{}-{choice}", generation.id()) } else { generation.id().into() };
+            let names = format.token_text.then(|| service.clone());
+            (Transcript::new(wanted, names), wanted.id.clone().unwrap_or_else(own_id))
+        };
+        let (transcripts, ids) = (0..generation.choices()).map(start).unzip();
+        Self { transcripts, ids, is_list, stream: format.stream, admitted: Instant::now() }
     }
 
-    pub fn whole(&self, completion: &Completion) -> Response {
-        let views = completion.choices.iter().map(|choice| View {
-            prompt: choice.prompt.as_ref(),
-            output: &choice.output,
-            finish: Some(&choice.finish),
-            usage: choice.finish.usage,
-        });
-        let replies: Vec<_> = views.enumerate().map(|(index, view)| self.reply(index, view)).collect();
-        if self.is_list() { reply::json(&replies) } else { reply::json(&replies[0]) }
+    pub fn whole(mut self, completion: &Completion) -> Response {
+        for (transcript, choice) in self.transcripts.iter_mut().zip(&completion.choices) {
+            choice.prompt.iter().for_each(|prompt| transcript.add_prompt(prompt));
+            transcript.add_output(&choice.output);
+            transcript.finish(choice.finish.clone());
+        }
+        let choices = completion.choices.iter().enumerate();
+        let replies: Vec<_> = choices.map(|(index, choice)| self.reply(index, choice.finish.usage)).collect();
+        reply::json(&if self.is_list { Whole::Many(&replies) } else { Whole::One(&replies[0]) })
     }
 
-    pub fn reply<'a>(&'a self, index: usize, view: View<'a>) -> Reply<'a> {
-        let (prompt, id) = &self.choices[index];
-        let wanted = &self.format.prompts[*prompt];
+    pub fn reply(&self, index: usize, usage: Usage) -> Reply<'_> {
+        let Transcript { text, output_ids, logprobs, finish, .. } = &self.transcripts[index];
         Reply {
-            text: &view.output.text,
-            output_ids: view.output.tokens.iter().map(|token| token.id).collect(),
-            meta_info: Meta {
-                id,
-                finish_reason: view.finish.map(finish_reason),
-                prompt_tokens: view.usage.prompt_tokens,
-                completion_tokens: view.usage.completion_tokens,
-                cached_tokens: view.usage.cached_tokens,
+            text,
+            output_ids,
+            meta_info: MetaInfo {
+                id: &self.ids[index],
+                finish_reason: finish.as_ref().map(Ending::from),
+                prompt_tokens: usage.prompt_tokens,
+                completion_tokens: usage.completion_tokens,
+                cached_tokens: usage.cached_tokens,
                 reasoning_tokens: 0,
-                num_retractions: view.finish.map_or(0, |finish| finish.preemptions),
+                num_retractions: finish.as_ref().map_or(0, |finish| finish.preemptions),
                 weight_version: "default",
                 e2e_latency: self.admitted.elapsed().as_secs_f64(),
-                speculation: view.usage.into(),
-                logprobs: wanted.logprobs.then(|| self.logprobs(wanted, view)),
+                speculation: usage.into(),
+                logprobs: logprobs.as_ref(),
             },
-            index: (self.format.stream && self.is_list()).then_some(index),
+            index: (self.stream && self.is_list).then_some(index),
             prompt_progress: None,
         }
-    }
-
-    fn is_list(&self) -> bool {
-        self.format.batch || self.choices.len() > 1
-    }
-
-    fn logprobs(&self, wanted: &PromptFormat, view: View) -> MetaLogprobs<'_> {
-        let (input, output) = (view.prompt.map_or(&[][..], |prompt| &prompt.tokens), &view.output.tokens);
-        let actual = |token: &Token| self.triple(token.logprobs.as_ref().map(|at| at.logprob), token.id);
-        let output_requested = || match view.finish.filter(|finish| !finish.next_logprobs.is_empty()) {
-            Some(finish) => vec![Some(self.row(&finish.next_logprobs))],
-            None => self.table(output, |at| &at.requested),
-        };
-        MetaLogprobs {
-            input_token_logprobs: input.iter().map(actual).collect(),
-            output_token_logprobs: output.iter().map(actual).collect(),
-            output_token_logprobs_length: output.len(),
-            input_top_logprobs: wanted.top.then(|| self.table(input, |at| &at.top)),
-            output_top_logprobs: wanted.top.then(|| self.table(output, |at| &at.top)),
-            input_token_ids_logprobs: wanted.requested.then(|| self.table(input, |at| &at.requested)),
-            output_token_ids_logprobs: wanted.requested.then(output_requested),
-        }
-    }
-
-    fn table(&self, tokens: &[Token], candidates: fn(&Logprobs) -> &[Candidate]) -> Table<'_> {
-        tokens.iter().map(|token| token.logprobs.as_ref().map(|at| self.row(candidates(at)))).collect()
-    }
-
-    fn row(&self, candidates: &[Candidate]) -> Vec<Triple<'_>> {
-        candidates.iter().map(|candidate| self.triple(Some(candidate.logprob), candidate.id)).collect()
-    }
-
-    fn triple(&self, logprob: Option<f32>, id: u32) -> Triple<'_> {
-        (logprob, id, self.format.token_text.then(|| self.service.token_text(id)))
-    }
-}
-
-fn finish_reason(finish: &Finish) -> Value {
-    match &finish.reason {
-        FinishReason::EndToken(id) | FinishReason::StopToken(id) => json!({"type": "stop", "matched": id}),
-        FinishReason::StopString(text) => json!({"type": "stop", "matched": text}),
-        FinishReason::Complete | FinishReason::ToolCalls => json!({"type": "stop", "matched": null}),
-        FinishReason::Length => json!({"type": "length", "length": finish.usage.completion_tokens}),
     }
 }

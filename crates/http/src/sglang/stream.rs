@@ -1,35 +1,24 @@
 //! Events as cumulative response objects.
 
-use russet_service::{Event, EventKind, Finish, Generation, Passage, Progress};
+use russet_service::{Event, EventKind, Generation, Progress};
 
-use super::response::{View, Writer};
+use super::response::Writer;
 use crate::sse::{Encoder, Frames};
 
 /// Each object repeats all that came before, so a choice's events that are ready together become one object.
 pub struct Snapshots {
     writer: Writer,
-    choices: Vec<Collected>,
     /// The choices with news that has not been written.
     changed: Vec<usize>,
 }
 
-#[derive(Clone, Default)]
-struct Collected {
-    prompt: Option<Passage>,
-    output: Passage,
-    finish: Option<Finish>,
-}
-
 impl Snapshots {
-    pub fn new(writer: Writer, choices: usize) -> Self {
-        Self { writer, choices: vec![Collected::default(); choices], changed: Vec::new() }
+    pub fn new(writer: Writer) -> Self {
+        Self { writer, changed: Vec::new() }
     }
 
     fn write(&self, generation: &Generation, index: usize, progress: Option<Progress>, frames: &mut Frames) {
-        let Collected { prompt, output, finish } = &self.choices[index];
-        let view =
-            View { prompt: prompt.as_ref(), output, finish: finish.as_ref(), usage: generation.choice_usage(index) };
-        let mut reply = self.writer.reply(index, view);
+        let mut reply = self.writer.reply(index, generation.choice_usage(index));
         reply.prompt_progress = progress.map(Into::into);
         frames.push(&reply);
     }
@@ -37,23 +26,20 @@ impl Snapshots {
 
 impl Encoder for Snapshots {
     fn event(&mut self, generation: &Generation, Event { choice, kind }: Event, frames: &mut Frames) {
-        let collected = &mut self.choices[choice];
+        let transcript = &mut self.writer.transcripts[choice];
         match kind {
             EventKind::Progress(progress) => return self.write(generation, choice, Some(progress), frames),
-            EventKind::Prompt(prompt) => collected.prompt = Some(prompt),
-            EventKind::Delta(delta) => {
-                collected.output.text += &delta.text;
-                collected.output.tokens.extend(delta.tokens);
-            }
+            EventKind::Prompt(prompt) => transcript.add_prompt(&prompt),
+            EventKind::Delta(delta) => transcript.add_output(&delta),
             // Only a chat has these.
             EventKind::Reasoning(_) | EventKind::Call { .. } | EventKind::Arguments { .. } => {}
-            EventKind::Finish(finish) => collected.finish = Some(finish),
+            EventKind::Finish(finish) => transcript.finish(finish),
         }
         self.changed.push(choice);
     }
 
     fn heartbeat(&mut self, generation: &Generation, frames: &mut Frames) {
-        if let Some(index) = self.choices.iter().position(|choice| choice.finish.is_none()) {
+        if let Some(index) = self.writer.transcripts.iter().position(|choice| choice.finish.is_none()) {
             self.write(generation, index, None, frames);
         }
     }

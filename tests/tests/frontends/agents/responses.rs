@@ -57,6 +57,43 @@ fn a_groups_functions_reach_the_prompt_and_a_hosted_tool_does_not() {
 }
 
 #[test]
+fn a_custom_tool_is_a_function_of_one_string_to_the_model() {
+    let server = serve();
+    let format = json!({"type": "grammar", "syntax": "lark", "definition": "start: /.+/"});
+    let tools = json!([{"type": "custom", "name": "patch", "description": "Edits.", "format": format}]);
+    // The biases favour characters that need escapes, and then the end of the string.
+    let token = |text: &str| {
+        server.post("/tokenize", &json!({"prompt": text, "add_special_tokens": false}))["tokens"][0].to_string()
+    };
+    let bias = json!({token("\\"): 90, token("n"): 80, token("\""): 70, token("}"): 60});
+    let extra = json!({"tools": tools, "tool_choice": {"type": "custom", "name": "patch"}, "logit_bias": bias, "frequency_penalty": 2});
+    let events: Vec<_> = server.named_stream(RESPONSES, &asking(RESPONSES, extra.clone())).collect();
+    let steps = "output_item.added custom_tool_call_input.delta custom_tool_call_input.done output_item.done";
+    assert_eq!(outline(&events), format!("created in_progress {steps} completed"));
+    let call = &events.last().unwrap()["response"]["output"][0];
+    assert_eq!(
+        ["type", "name", "input"].map(|field| &call[field]),
+        ["custom_tool_call", "patch", &joined(&events, "/delta")]
+    );
+
+    let input = json!({"type": "string", "description": "The tool's whole input. It must match this lark grammar:\nstart: /.+/"});
+    let parameters = json!({"type": "object", "properties": {"input": input}, "required": ["input"]});
+    let function = json!([{"function": {"name": "patch", "description": "Edits.", "parameters": parameters}}]);
+    let same = json!({"tools": function, "tool_choice": {"function": {"name": "patch"}}});
+    let chat = server.post(CHAT, &asking(CHAT, with(&extra, same)));
+    let turn = &chat["choices"][0]["message"];
+    let arguments: Value =
+        serde_json::from_str(turn["tool_calls"][0]["function"]["arguments"].as_str().unwrap()).unwrap();
+    assert_eq!(arguments["input"], call["input"]);
+
+    let result = json!({"type": "custom_tool_call_output", "call_id": call["call_id"], "output": "Done."});
+    let replayed = server.post(RESPONSES, &with(&offering(RESPONSES, json!([call, result])), extra));
+    let turns = json!([turn, {"role": "tool", "content": "Done."}]);
+    let expected = server.post("/tokenize", &json!({"messages": turns, "tools": function}));
+    assert_eq!(replayed["usage"]["input_tokens"], expected["count"]);
+}
+
+#[test]
 fn the_token_limit_leaves_a_response_incomplete() {
     let server = serve();
     let body = json!({"input": "Hi", "max_output_tokens": 3, "regex": "a{99}"});
@@ -82,7 +119,7 @@ fn what_needs_state_or_cannot_be_read_is_refused() {
         (json!({"background": true}), "background"),
         (json!({"truncation": "auto"}), "truncation"),
         (json!({"include": ["message.output_text.logprobs"]}), "include"),
-        (json!({"tools": [{"type": "custom", "name": "a"}]}), "tools[0]"),
+        (json!({"tools": [{"type": "shell"}]}), "tools[0]"),
         (json!({"tool_choice": {"type": "web_search"}}), "tool_choice"),
         (json!({"reasoning": {"effort": "heroic"}}), "reasoning.effort"),
         (json!({"max_output_tokens": -1}), "max_output_tokens"),
