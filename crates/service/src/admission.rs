@@ -1,7 +1,6 @@
 //! A request's way to the engine: measure, download, validate, compile grammars, decode images, submit.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use russet_engine::SubmitError;
@@ -19,7 +18,6 @@ use crate::{Claim, Error, ErrorKind, Generation, Request, RequestLog, Service};
 
 /// How many large requests are rendered and tokenized at once. The cores are the kernels' too.
 const PREPARING_THREADS: usize = 2;
-const LONGEST_RETRY_HINT: Duration = Duration::from_secs(60);
 
 /// Where requests wait to be prepared. A small one without a grammar never waits, and takes no place.
 pub(crate) struct Lobby {
@@ -148,10 +146,7 @@ impl Service {
 }
 
 impl Loaded {
-    /// For a full queue, the hint is how soon one of the running choices is likely to end.
     fn refusal(&self, error: SubmitError) -> Error {
-        let run_time = Duration::from_micros(self.metrics.recent_run_time.load(Relaxed));
-        let wait = run_time / self.engine.counters().running.max(1) as u32;
-        Error::from(error).retried_after(wait.min(LONGEST_RETRY_HINT))
+        Error::from(error).retried_after(self.metrics.pace.retry_hint(self.engine.counters().running))
     }
 }

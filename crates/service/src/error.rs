@@ -205,8 +205,8 @@ impl Error {
         Self { problem: format!("(entry {index} of the batch) {}", self.problem), ..self }
     }
 
-    pub(crate) fn retried_after(self, wait: Duration) -> Self {
-        Self { retry_after: Duration::from_secs(wait.as_secs_f64().ceil() as u64).max(limits::RETRY_AFTER), ..self }
+    pub(crate) fn retried_after(self, retry_after: Duration) -> Self {
+        Self { retry_after, ..self }
     }
 
     /// For an [overloaded](ErrorKind::Overloaded) server, when to try again: a whole number of seconds, at least one.

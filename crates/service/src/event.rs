@@ -1,9 +1,6 @@
 //! What the service reports.
 
-use std::sync::Arc;
 use std::time::Duration;
-
-use russet_chat::ToolCall;
 
 /// Something that happened to one choice. Choices are numbered by prompt, then within the prompt.
 ///
@@ -160,41 +157,4 @@ impl Usage {
     pub fn total_tokens(&self) -> usize {
         self.prompt_tokens + self.completion_tokens
     }
-}
-
-/// A whole, unstreamed reply.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Completion {
-    /// Every choice, in order.
-    pub choices: Vec<Choice>,
-    /// The sum over choices, with each prompt counted once.
-    pub usage: Usage,
-}
-
-/// The collected events of one choice.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Choice {
-    /// The prompt's token ids.
-    pub prompt_token_ids: Arc<[u32]>,
-    /// The prompt, when `echo` or `prompt_logprobs` asked for it.
-    pub prompt: Option<Passage>,
-    /// The answer's text, and all tokens.
-    pub output: Passage,
-    /// The reasoning.
-    pub reasoning: String,
-    /// The tool calls.
-    pub tool_calls: Vec<ToolCall>,
-    /// How it ended.
-    pub finish: Finish,
-}
-
-/// The answer to a [`ScoreRequest`](crate::ScoreRequest).
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Scores {
-    /// `[item][label]`: probabilities, normalised over the labels if that was asked for.
-    pub scores: Vec<Vec<f64>>,
-    /// `[item][label]`: logprobs over the whole vocabulary.
-    pub logprobs: Vec<Vec<f32>>,
-    /// The sum over items.
-    pub usage: Usage,
 }

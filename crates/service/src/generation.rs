@@ -1,11 +1,11 @@
-//! The event stream of an admitted request, and the unstreamed reply that it adds up to.
+//! The event stream of an admitted request.
 
 use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use futures_util::{Stream, StreamExt};
+use futures_util::Stream;
 
 use crate::choice::ChoiceState;
 use crate::deadline::{Deadline, Stamped};
@@ -13,9 +13,7 @@ use crate::metrics::Ending;
 use crate::request_log::Work;
 use crate::timeline::Timeline;
 use crate::validate::Plan;
-use crate::{
-    Choice, Completion, Error, ErrorKind, Event, EventKind, Finish, Passage, RequestLog, Service, ToolCall, Usage,
-};
+use crate::{Error, ErrorKind, Event, EventKind, RequestLog, Service, Usage};
 
 /// The events of one request. It ends after the last choice's [`EventKind::Finish`], or after an error, which ends
 /// every choice. Dropping it cancels the request within a step.
@@ -27,21 +25,13 @@ pub struct Generation {
     ready: VecDeque<EventKind>,
     current: usize,
     unfinished: usize,
+    /// Kept as a running total, since a stream may report it with every token.
+    usage: Usage,
     /// Events that waited for their prompt's scores, and come before any more of the engine's.
     released: VecDeque<(usize, Stamped)>,
     id: String,
     log: RequestLog,
     service: Service,
-}
-
-/// A [`Choice`] so far.
-#[derive(Clone, Default)]
-struct Collected {
-    prompt: Option<Passage>,
-    output: Passage,
-    reasoning: String,
-    tool_calls: Vec<ToolCall>,
-    finish: Option<Finish>,
 }
 
 impl Generation {
@@ -52,6 +42,7 @@ impl Generation {
         timeline: &Timeline,
         deadline: Deadline,
     ) -> Self {
+        let usage = Usage { prompt_tokens: plans.iter().map(|plan| plan.prompt.len()).sum(), ..Usage::default() };
         let vocabulary = service.0.text.tokenizer.vocabulary();
         let choices = plans.into_iter().map(Arc::new).enumerate().flat_map(|(prompt, plan)| {
             let choices = 0..plan.choices;
@@ -64,6 +55,7 @@ impl Generation {
         Self {
             deadline: Some(deadline),
             unfinished: choices.len(),
+            usage,
             choices,
             ready,
             current: 0,
@@ -101,53 +93,7 @@ impl Generation {
 
     /// The request's counts so far, with each prompt counted once.
     pub fn usage(&self) -> Usage {
-        let prompts = || self.choices.iter().filter(|choice| choice.leads).map(|choice| choice.usage);
-        let outputs = || self.choices.iter().map(|choice| choice.usage);
-        Usage {
-            prompt_tokens: prompts().map(|usage| usage.prompt_tokens).sum(),
-            cached_tokens: prompts().map(|usage| usage.cached_tokens).sum(),
-            completion_tokens: outputs().map(|usage| usage.completion_tokens).sum(),
-            reasoning_tokens: outputs().map(|usage| usage.reasoning_tokens).sum(),
-            drafted_tokens: outputs().map(|usage| usage.drafted_tokens).sum(),
-            accepted_tokens: outputs().map(|usage| usage.accepted_tokens).sum(),
-        }
-    }
-
-    /// Collects a stream from which nothing has been taken into the unstreamed reply.
-    pub async fn complete(mut self) -> Result<Completion, Error> {
-        let mut collected = vec![Collected::default(); self.choices()];
-        while let Some(event) = self.next().await {
-            let Event { choice, kind } = event?;
-            let Collected { prompt, output, reasoning, tool_calls, finish } = &mut collected[choice];
-            match kind {
-                EventKind::Progress(_) => {}
-                EventKind::Prompt(passage) => *prompt = Some(passage),
-                EventKind::Delta(delta) => {
-                    output.text.push_str(&delta.text);
-                    output.tokens.extend(delta.tokens);
-                }
-                EventKind::Reasoning(text) => reasoning.push_str(&text),
-                EventKind::Call { id, name, .. } => tool_calls.push(ToolCall { id, name, arguments: String::new() }),
-                EventKind::Arguments { index, text } => {
-                    let problem = "the start of a call was taken from the stream";
-                    tool_calls.get_mut(index).ok_or_else(|| Error::internal(problem))?.arguments.push_str(&text);
-                }
-                EventKind::Finish(end) => *finish = Some(end),
-            }
-        }
-        let choices = collected.into_iter().zip(&self.choices).map(|(collected, state)| {
-            let Collected { prompt, output, reasoning, tool_calls, finish } = collected;
-            let finish = finish.ok_or_else(|| Error::internal("the end of a choice was taken from the stream"))?;
-            Ok(Choice {
-                prompt_token_ids: Arc::clone(&state.plan.prompt),
-                prompt,
-                output,
-                reasoning,
-                tool_calls,
-                finish,
-            })
-        });
-        Ok(Completion { choices: choices.collect::<Result<_, Error>>()?, usage: self.usage() })
+        self.usage
     }
 
     fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Event>, Error>> {
@@ -191,7 +137,7 @@ impl Generation {
         }
         let soonest = |time: fn(&Timeline) -> _| self.choices.iter().filter_map(|choice| time(&choice.timeline)).min();
         let (queue_time, first_token_time) = (soonest(Timeline::queue_time), soonest(Timeline::first_token_time));
-        let work = Work { choices: self.choices(), usage: self.usage(), queue_time, first_token_time };
+        let work = Work { choices: self.choices(), usage: self.usage, queue_time, first_token_time };
         self.log.set_work(work, self.unfinished == 0);
         error.inspect(|error| self.log.set_error(error));
     }
@@ -199,7 +145,14 @@ impl Generation {
     fn translate(&mut self, choice: usize, event: Stamped) -> Result<(), Arc<str>> {
         self.current = choice;
         let state = &mut self.choices[choice];
+        let before = state.usage;
         state.translate(event, &mut self.ready)?;
+        let (total, after) = (&mut self.usage, state.usage);
+        total.cached_tokens += if state.leads { after.cached_tokens - before.cached_tokens } else { 0 };
+        total.completion_tokens += after.completion_tokens - before.completion_tokens;
+        total.reasoning_tokens = total.reasoning_tokens + after.reasoning_tokens - before.reasoning_tokens;
+        total.drafted_tokens += after.drafted_tokens - before.drafted_tokens;
+        total.accepted_tokens += after.accepted_tokens - before.accepted_tokens;
         self.unfinished -= usize::from(matches!(self.ready.back(), Some(EventKind::Finish(_))));
         if let (true, Some(EventKind::Prompt(prompt))) = (state.leads, self.ready.front()) {
             for sibling in choice + 1..choice + state.plan.choices {

@@ -1,7 +1,5 @@
 //! Prometheus metrics, with vLLM's names, labels and buckets. As there, each choice counts as a request.
 
-use std::sync::atomic::AtomicU64;
-
 use prometheus_client::encoding::text::{encode_eof, encode_registry};
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
@@ -11,6 +9,7 @@ use prometheus_client::registry::Registry;
 use russet_engine::DraftCounts;
 
 use crate::Service;
+use crate::pace::Pace;
 
 const FIRST_TOKEN_SECONDS: &[f64] = &[
     0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 7.5, 10.0, 20.0, 40.0, 80.0,
@@ -51,8 +50,7 @@ pub(crate) struct Metrics {
     pub(crate) prompt_length: Histogram,
     pub(crate) output_length: Histogram,
     pub(crate) longest_output: Histogram,
-    /// How long recent choices ran, in microseconds.
-    pub(crate) recent_run_time: AtomicU64,
+    pub(crate) pace: Pace,
 }
 
 impl Metrics {
@@ -98,7 +96,7 @@ impl Metrics {
                 "Tokens in a prompt's longest output",
                 &lengths,
             ),
-            recent_run_time: AtomicU64::default(),
+            pace: Pace::default(),
             registry,
             endings,
             refusals,

@@ -6,6 +6,14 @@ use tokio::sync::Semaphore;
 
 use crate::Error;
 
+/// Does a frontend's `work`: on another thread if it is `large`, since all streams share this one.
+pub async fn offload_if<T: Send + 'static>(large: bool, work: impl FnOnce() -> T + Send + 'static) -> T {
+    if !large {
+        return work();
+    }
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}
+
 /// Bounds the threads, and so the memory, of one kind of work.
 pub(crate) struct Pool(Arc<Semaphore>);
 

@@ -5,9 +5,20 @@ use std::collections::HashSet;
 use russet_engine::check_tokens;
 
 use crate::error::{at_most, require};
+use crate::params::check_salt;
 use crate::size::Size;
-use crate::validate::check_salt;
-use crate::{Completion, Error, Field, Params, Prompt, Request, RequestLog, ScoreRequest, Scores, Service, limits};
+use crate::{Completion, Error, Field, Params, Prompt, Request, RequestLog, ScoreRequest, Service, Usage, limits};
+
+/// The answer to a [`ScoreRequest`].
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Scores {
+    /// `[item][label]`: probabilities, normalised over the labels if that was asked for.
+    pub scores: Vec<Vec<f64>>,
+    /// `[item][label]`: logprobs over the whole vocabulary.
+    pub logprobs: Vec<Vec<f32>>,
+    /// The sum over items.
+    pub usage: Usage,
+}
 
 impl Service {
     /// How likely each label is to follow each item's sequence. What the sequences share is computed once.

@@ -1,14 +1,10 @@
 //! When things happened to a choice, by the engine's clock, so that a slow reader changes no measurement.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use crate::metrics::{Ending, Metrics};
 use crate::{FinishReason, Usage};
-
-/// The weight of all earlier choices beside the latest, in the average of how long they run.
-const RUN_TIME_MEMORY: u64 = 7;
 
 /// One choice's times. Each is reported to the metrics as it becomes known.
 #[derive(Clone)]
@@ -81,9 +77,7 @@ impl Timeline {
         }
         metrics.prompt_length.observe(usage.prompt_tokens as f64);
         metrics.output_length.observe(usage.completion_tokens as f64);
-        let (recent, own) = (metrics.recent_run_time.load(Relaxed), (last - started).as_micros() as u64);
-        let average = if recent == 0 { own } else { (recent * RUN_TIME_MEMORY + own) / (RUN_TIME_MEMORY + 1) };
-        metrics.recent_run_time.store(average, Relaxed);
+        metrics.pace.record(last - started);
         (first - self.admitted, last - first)
     }
 }

@@ -61,7 +61,7 @@ impl Fetcher {
             match (response.status(), location) {
                 (status, Some(location)) if status.is_redirection() => uri = self.permit(&resolve(&uri, &location))?,
                 (status, _) if status.is_success() => {
-                    // ureq fails once its limit is reached, so a file of exactly the largest size needs a byte to spare.
+                    // ureq fails once its limit is reached, so a file of the largest size needs a byte to spare.
                     let body = response.body_mut().with_config().limit(limits::IMAGE_BYTES as u64 + 1);
                     return allowance.spend(body.read_to_vec().map_err(explain)?);
                 }
@@ -94,18 +94,35 @@ fn explain(error: ureq::Error) -> String {
     }
 }
 
-/// The URL that a redirect from `base` to `location` means.
+/// The URL that a redirect from `base` to `location` means, by RFC 3986.
 fn resolve(base: &Uri, location: &str) -> String {
     let (scheme, authority) = (base.scheme_str().unwrap_or_default(), base.authority().map_or("", |it| it.as_str()));
-    let has_scheme = location.split(['/', '?', '#']).next().is_some_and(|first| first.contains(':'));
+    let location = location.split('#').next().unwrap_or_default();
+    let (path, query) = location.split_at(location.find('?').unwrap_or(location.len()));
     let folder = base.path().rsplit_once('/').map_or("", |(folder, _)| folder);
-    match location.as_bytes() {
-        _ if has_scheme => location.to_owned(),
-        [b'/', b'/', ..] => format!("{scheme}:{location}"),
-        [b'/', ..] => format!("{scheme}://{authority}{location}"),
-        [b'?', ..] => format!("{scheme}://{authority}{}{location}", base.path()),
-        _ => format!("{scheme}://{authority}{folder}/{location}"),
+    let path = match path.as_bytes() {
+        _ if path.split('/').next().is_some_and(|first| first.contains(':')) => return location.to_owned(),
+        [b'/', b'/', ..] => return format!("{scheme}:{location}"),
+        [] if query.is_empty() => return base.to_string(),
+        [] => base.path().to_owned(),
+        [b'/', ..] => without_dots(path),
+        _ => without_dots(&format!("{folder}/{path}")),
+    };
+    format!("{scheme}://{authority}{path}{query}")
+}
+
+/// An absolute path with its `.` and `..` followed, which not every server does itself.
+fn without_dots(path: &str) -> String {
+    let mut kept = Vec::new();
+    for segment in path.split('/').skip(1) {
+        match segment {
+            "." => {}
+            ".." => drop(kept.pop()),
+            _ => kept.push(segment),
+        }
     }
+    kept.extend((path.ends_with("/.") || path.ends_with("/..")).then_some(""));
+    format!("/{}", kept.join("/"))
 }
 
 #[cfg(test)]
@@ -134,6 +151,18 @@ mod tests {
         let expected =
             ["http://x/", "https://x/y", "https://a.test:1/x", "https://a.test:1/b/c?x", "https://a.test:1/b/x?:"];
         assert_eq!(["http://x/", "//x/y", "/x", "?x", "x?:"].map(|location| resolve(&base, location)), expected);
+    }
+
+    /// The expected values are those of Python's `urljoin`, less the fragment.
+    #[test]
+    fn redirects_may_climb_folders() {
+        let base = Uri::from_static("http://a.test/b/c/d?q");
+        let locations = ["../x?y/../z", "./x/.", "../../../x", "/./x/../y", "..", "x#y", "#y"];
+        let paths = ["/b/x?y/../z", "/b/c/x/", "/x", "/y", "/b/", "/b/c/x", "/b/c/d?q"];
+        assert_eq!(
+            locations.map(|location| resolve(&base, location)),
+            paths.map(|path| format!("http://a.test{path}"))
+        );
     }
 
     #[test]

@@ -15,7 +15,7 @@ pub(super) fn is_remote(url: &str) -> bool {
 }
 
 fn after_scheme<'a>(url: &'a str, scheme: &str) -> Option<&'a str> {
-    let (start, rest) = url.split_at_checked(scheme.len())?;
+    let (start, rest) = url.trim_start().split_at_checked(scheme.len())?;
     start.eq_ignore_ascii_case(scheme).then_some(rest)
 }
 
@@ -26,7 +26,7 @@ pub(super) fn embedded_file(url: &str) -> Result<Arc<[u8]>, &'static str> {
             let (media_type, data) = rest.split_once(',').ok_or("holds a data URL with no comma before its data")?;
             (media_type.rsplit(';').next().is_some_and(|last| last.trim().eq_ignore_ascii_case("base64")), data)
         }
-        None if BASE64_STARTS.iter().any(|start| url.starts_with(start)) => (true, url),
+        None if BASE64_STARTS.iter().any(|start| url.trim_start().starts_with(start)) => (true, url),
         None => {
             return Err(
                 "holds an image address that is neither a data URL nor an http(s) URL, and files on the server \
@@ -48,4 +48,17 @@ pub(super) fn embedded_file(url: &str) -> Result<Arc<[u8]>, &'static str> {
         !byte.is_ascii_whitespace() && *byte != b'='
     });
     STANDARD_NO_PAD.decode(bytes).map(Arc::from).map_err(|_| "holds an image that is not valid base64, or is cut short")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_may_be_pasted_with_space_around_it() {
+        assert!(is_remote(" https://images.test/a.png\n"));
+        for url in ["\n data:image/gif;base64,R0lGODlh ", " R0lGODlh\n"] {
+            assert_eq!(*embedded_file(url).unwrap(), *b"GIF89a");
+        }
+    }
 }
