@@ -2,6 +2,9 @@
 
 mod access;
 mod lifetime;
+#[cfg(target_os = "linux")]
+mod limits;
+mod logs;
 mod process;
 
 use std::net::TcpListener;
