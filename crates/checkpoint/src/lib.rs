@@ -70,8 +70,9 @@ impl Checkpoint {
     }
 
     fn read(folder: PathBuf, options: &OpenOptions) -> Result<Self> {
-        let (config, generation, schemes, vision) = describe(&folder, options)?;
+        let (mut config, generation, schemes, vision) = describe(&folder, options)?;
         let tensors = tensors::open(&folder)?;
+        config.tied_embeddings = config.tied_embeddings && !parts::has_own_output(&tensors)?;
         let vision = vision.filter(|_| tensors.keys().any(|name| parts::is_in_tower(name))).map(Box::new);
         let weights = Weights { origin: folder, tensors, schemes: Some(schemes), quantize: options.quantize };
         Ok(Self { config, generation, vision, weights })

@@ -1,5 +1,6 @@
 //! Where a checkpoint keeps its decoder, its MTP head and its vision tower, which differs between converters.
 
+use crate::error::Result;
 use crate::tensors::Tensors;
 
 /// The prefixes of a decoder's tensors: transformers' for text and for vision models, then those of MLX.
@@ -30,6 +31,16 @@ pub(crate) fn decoder(tensors: &Tensors) -> &'static str {
 pub(crate) fn output(tensors: &Tensors) -> &'static str {
     let stored = OUTPUTS.into_iter().find(|name| tensors.contains_key(&format!("{name}.weight")));
     stored.unwrap_or(OUTPUTS[usize::from(decoder(tensors).starts_with("language_model"))])
+}
+
+/// Whether an output matrix is stored that is no copy of the embeddings. Fine-tuning can leave one under a config that
+/// still ties them, and transformers then uses it.
+pub(crate) fn has_own_output(tensors: &Tensors) -> Result<bool> {
+    let names = [format!("{}.weight", output(tensors)), format!("{}.embed_tokens.weight", decoder(tensors))];
+    match names.map(|name| tensors.get(&name)) {
+        [Some(output), Some(embeddings)] => output.differs_in_values(embeddings),
+        _ => Ok(false),
+    }
 }
 
 /// The prefix of an MTP head with its dot, such as `mtp.`; empty in some files that hold nothing else.

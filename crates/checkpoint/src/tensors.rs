@@ -80,6 +80,12 @@ impl Tensor {
         if self.info.dtype == safetensors::Dtype::U8 { self.bytes(shape) } else { Err(self.wrong_type("U8")) }
     }
 
+    /// Whether `other` has the same type and shape, but other values.
+    pub fn differs_in_values(&self, other: &Self) -> Result<bool> {
+        let is_alike = (self.info.dtype, self.shape()) == (other.info.dtype, other.shape());
+        Ok(is_alike && self.bytes(self.shape())? != other.bytes(self.shape())?)
+    }
+
     fn wrong_type(&self, expected: &str) -> Error {
         self.error(format!("has type {:?}, where {expected} is expected", self.info.dtype))
     }

@@ -3,7 +3,8 @@
 use russet_checkpoint::{Attention, Config, Loader};
 use russet_kernels::{AttentionSpec, Backend};
 
-use crate::builder::{Builder, Loaded};
+use crate::Loaded;
+use crate::builder::Builder;
 use crate::layer::{Mixer, Operation};
 
 pub fn load<B: Backend>(

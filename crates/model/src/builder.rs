@@ -8,9 +8,7 @@ use std::sync::Arc;
 use russet_checkpoint::{Config, Loader};
 use russet_kernels::{Backend, NormSpec, Rope};
 
-use crate::{LoadError, rope};
-
-pub type Loaded<T> = Result<T, LoadError>;
+use crate::{Loaded, rope};
 
 pub struct Builder<'a, B: Backend> {
     pub backend: &'a mut B,

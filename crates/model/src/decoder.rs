@@ -3,7 +3,8 @@
 use russet_checkpoint::{Checkpoint, Loader};
 use russet_kernels::{Backend, Result};
 
-use crate::builder::{Builder, Loaded};
+use crate::Loaded;
+use crate::builder::Builder;
 use crate::layer::Layer;
 
 pub struct Decoder<B: Backend> {
@@ -89,9 +90,6 @@ impl<B: Backend> Decoder<B> {
 
 /// The matrix `name`, with a row for each token.
 fn table<B: Backend>(builder: &mut Builder<'_, B>, weights: &Loader<'_>, name: &str) -> Loaded<B::Matrix> {
-    Ok(builder.backend.load_matrix(&[weights.matrix(
-        name,
-        builder.config.vocab_size,
-        builder.config.hidden_size,
-    )?])?)
+    let table = weights.matrix(name, builder.config.vocab_size, builder.config.hidden_size)?;
+    Ok(builder.backend.load_matrix(&[table])?)
 }

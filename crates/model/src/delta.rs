@@ -3,7 +3,8 @@
 use russet_checkpoint::{Delta, Loader};
 use russet_kernels::{Backend, DeltaSpec, NormSpec};
 
-use crate::builder::{Builder, Loaded};
+use crate::Loaded;
+use crate::builder::Builder;
 use crate::layer::{Mixer, Operation};
 
 pub fn load<B: Backend>(builder: &mut Builder<'_, B>, weights: &Loader<'_>, shape: Delta) -> Loaded<Mixer<B>> {

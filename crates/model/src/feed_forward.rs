@@ -3,7 +3,8 @@
 use russet_checkpoint::{self as checkpoint, ExpertKind, Experts, Loader, Weight};
 use russet_kernels::{Backend, ExpertsSpec, Gating, MlpSpec, Result};
 
-use crate::builder::{Builder, Loaded};
+use crate::Loaded;
+use crate::builder::Builder;
 
 pub enum FeedForward<B: Backend> {
     Mlp(B::GatedMlp),

@@ -6,7 +6,8 @@
 use russet_checkpoint::{Config, Head};
 use russet_kernels::{Backend, Result};
 
-use crate::builder::{Builder, Loaded};
+use crate::Loaded;
+use crate::builder::Builder;
 use crate::layer::Layer;
 
 pub struct MtpHead<B: Backend> {

@@ -3,9 +3,9 @@
 use russet_checkpoint::{self as checkpoint, Loader};
 use russet_kernels::{Backend, Result};
 
-use crate::builder::{Builder, Loaded};
+use crate::builder::Builder;
 use crate::feed_forward::FeedForward;
-use crate::{attention, delta};
+use crate::{Loaded, attention, delta};
 
 pub struct Layer<B: Backend> {
     input_layernorm: B::Norm,

@@ -29,6 +29,8 @@ pub enum LoadError {
     Backend(#[from] russet_kernels::Error),
 }
 
+type Loaded<T> = Result<T, LoadError>;
+
 /// A model whose weights are on a backend. It is only ever run on the backend that loaded it.
 pub struct Model<B: Backend> {
     decoder: Decoder<B>,

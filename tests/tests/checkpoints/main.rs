@@ -68,6 +68,13 @@ fn tied_embeddings_load_under_either_name_or_both() {
 }
 
 #[test]
+fn an_output_matrix_of_its_own_wins_over_a_config_that_ties_it() {
+    assert_unchanged(TINY, |folder| {
+        edit_json(&folder.join("config.json"), |config| config["tie_word_embeddings"] = json!(true));
+    });
+}
+
+#[test]
 fn untied_embeddings_need_their_head() {
     assert_refused(TINY, &["`lm_head.weight` is missing"], |folder| remove(&folder.join(WEIGHTS), "lm_head.weight"));
 }

@@ -65,7 +65,8 @@ impl<'a> Repository<'a> {
         let Snapshot { commit, folder } = &snapshot;
         let fill = |gaps: Vec<Gap>| {
             let (_, listing) = self.client.revision(commit)?;
-            self.cache.set_listing(commit, &listing)?;
+            // A cache that is read-only may have all that it needs.
+            self.cache.set_listing(commit, &listing).ok();
             gaps.iter().filter(|gap| listing.contains(gap.name)).try_for_each(|gap| self.fetch_file(commit, gap.name))
         };
         let cause = match snapshot.gaps(&self.cache) {

@@ -4,9 +4,7 @@ use russet_checkpoint::{Loader, Vision};
 use russet_kernels::{Encoder, Gelu, NormSpec, Result};
 
 use super::embedding::Embedding;
-use crate::LoadError;
-
-pub type Loaded<T> = std::result::Result<T, LoadError>;
+use crate::Loaded;
 
 /// The weights of a whole encoder.
 pub struct Network<B: Encoder> {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use russet_checkpoint::{Encoding, Grid, Image, Loader, Pixels, Vision, Weight};
 use russet_kernels::{Encoder, Result};
 
-use super::blocks::Loaded;
+use crate::Loaded;
 
 pub struct Embedding<B: Encoder> {
     /// The convolution's kernel as it is stored, since its stride is its size.

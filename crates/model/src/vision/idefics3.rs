@@ -3,8 +3,9 @@
 use russet_checkpoint::{Loader, Vision};
 use russet_kernels::Encoder;
 
-use super::blocks::{self, Layer, LayerNames, Loaded, Merger, Network};
+use super::blocks::{self, Layer, LayerNames, Merger, Network};
 use super::embedding::Embedding;
+use crate::Loaded;
 
 const PROJECTION: &str = "modality_projection.proj";
 

@@ -3,8 +3,9 @@
 use russet_checkpoint::{Grid, Loader, Vision, Whole};
 use russet_kernels::Encoder;
 
-use super::blocks::{self, Layer, LayerNames, Loaded, Merger, Network};
+use super::blocks::{self, Layer, LayerNames, Merger, Network};
 use super::embedding::Embedding;
+use crate::Loaded;
 
 const LAYER: LayerNames = LayerNames {
     attention_norm: "norm1",
