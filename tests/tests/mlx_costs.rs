@@ -47,8 +47,23 @@ fn mlx_decodes_sixteen_sequences_with_the_calls_of_one_and_one_evaluation() {
     });
     println!("{one} calls for one sequence, {sixteen} for sixteen");
     assert!(one > 20, "the meter missed calls");
-    assert!(one <= 2 * 21 + 4, "each of two layers should take 21 calls, but the step took {one}");
+    // The other five embed, normalise, project, pick tokens, and find each row's greatest logit.
+    assert!(one <= 2 * 21 + 5, "each of two layers should take 21 calls, but the step took {one}");
     assert!(sixteen <= one + 2, "only the mask should cost more: {one} calls became {sixteen}");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn mlx_gives_an_idle_device_the_first_layer_early() {
+    use russet_tests::mlx::Meter;
+
+    let _turn = turn();
+    let mut rig = Rig::new(&models::open(TINY), 256);
+    let state = prefilled(&mut rig, 10);
+    let (spans, before) = ([rig.span(state, Input::Tokens(&[9])).unwrap()], Meter::read());
+    let pending = rig.submit(&spans, None);
+    assert_eq!(Meter::read().evaluations - before.evaluations, 2);
+    rig.logits(pending);
 }
 
 /// Runs a span of `rows(index)` for each state. All but a first row are drafts, and half of those are rejected.

@@ -7,11 +7,14 @@ use russet_kernels::AttentionSpec;
 use crate::formulas::Formulas;
 use crate::group::Group;
 use crate::layout::{Layout, Place};
+use crate::norms::Constant;
 use crate::ops::{Result, after, join, narrow, scatter, shaped, size, slice};
 use crate::rotary::Rotary;
-use crate::sight::{Mask, Sight, View};
+use crate::sight::{FEW_QUERIES, Mask, Sight, View};
 use crate::step::Step;
-use crate::weights::Constant;
+
+/// The kernel for [`FEW_QUERIES`] takes at most this many rows times query heads for each key head.
+const QUERIES_A_KEY: usize = 32;
 
 /// An attention layer.
 pub struct Attention {
@@ -52,7 +55,7 @@ impl Attention {
 
     fn attend(&self, rotated: &Array, group: &Group) -> Result<Array> {
         let (&Self { heads, kv_heads, width, .. }, slots) = (self, group.buffer.slots);
-        let view = group.views.get(self.sight, || View::new(group, self.sight))?;
+        let view = group.views.get((self.sight, heads), || View::new(group, self.sight, heads))?;
         let take = |rows, heads| slice(rotated, [rows, heads, 0..1, 0..width]);
         let fresh = take(group.rows.end - view.stored..group.rows.end, heads..heads + 2 * kv_heads)?;
 
@@ -72,15 +75,31 @@ impl Attention {
             let own = take(group.rows.clone(), heads + half * kv_heads..heads + (half + 1) * kv_heads)?;
             join(vec![slice(&before, region)?, own.swap_axes(0, 2)?], 2)
         };
-        let mask = match &view.mask {
-            Mask::None => None,
-            Mask::Causal => Some(FusedMask::Causal),
-            Mask::Array(mask) => Some(FusedMask::Array(mask)),
-        };
         let queries = group.grid.spread(take(group.rows.clone(), 0..heads)?, heads)?;
         let sinks = self.sinks.as_ref().map(|sinks| sinks.like(rotated)).transpose()?;
-        let result = scaled_dot_product_attention(queries, half(0)?, half(1)?, self.scale, mask, sinks)?;
+        let result = self.fused(&queries, [&half(0)?, &half(1)?], &view.mask, sinks)?;
         let result = group.grid.collect(result)?;
         if view.overruns { after(&result, std::slice::from_ref(stored)) } else { Ok(result) }
+    }
+
+    /// Attends with `[slots, heads, depth, width]` queries. A few drafts with many heads go in pieces that Metal's fused
+    /// kernel takes; otherwise MLX would fall back on separate products, and hold every score.
+    fn fused(&self, queries: &Array, stored: [&Array; 2], mask: &Mask, sinks: Option<&Array>) -> Result<Array> {
+        let (depth, seen) = (size(queries, 2), size(stored[0], 2));
+        let most = if depth > FEW_QUERIES { depth } else { (QUERIES_A_KEY * self.kv_heads / self.heads).max(1) };
+        let piece = |first: usize| {
+            let cells = first..depth.min(first + most);
+            let own;
+            let (mask, seen) = match mask {
+                Mask::Causal => ((cells.len() > 1).then_some(FusedMask::Causal), seen - (depth - cells.end)),
+                Mask::Array(whole) => {
+                    own = narrow(whole, 2, cells.clone())?;
+                    (Some(FusedMask::Array(&own)), seen)
+                }
+            };
+            let [keys, values] = stored.map(|half| narrow(half, 2, 0..seen));
+            scaled_dot_product_attention(narrow(queries, 2, cells)?, keys?, values?, self.scale, mask, sinks)
+        };
+        join((0..depth).step_by(most).map(piece).collect::<Result<_>>()?, 2)
     }
 }

@@ -14,14 +14,15 @@ use russet_kernels::{
 use crate::attention::Attention;
 use crate::delta::Delta;
 use crate::device::{Device, MemoryUse};
+use crate::flight::{Flight, Logits};
 use crate::formulas::Formulas;
 use crate::history::Carry;
+use crate::matrix::Matrix;
 use crate::mlp::{Experts, GatedMlp};
+use crate::norms::Norm;
 use crate::ops::{self, join, mlx_dtype, pick};
-use crate::select::select_tokens;
 use crate::step::Step;
 use crate::store::States;
-use crate::weights::{Matrix, Norm};
 
 /// How to run MLX.
 #[derive(Clone, Copy, Debug, Default)]
@@ -46,24 +47,16 @@ pub struct MlxBackend {
     pub(crate) formulas: Formulas,
     /// The tokens that the last submitted step selects.
     selected: Option<Array>,
+    /// The number of that step, until it is collected.
+    in_flight: Option<u64>,
 }
 
 /// Keeps something that holds arrays on its thread, which `mlx-rs` does not.
 pub struct Local<T>(pub(crate) T, PhantomData<Rc<()>>);
 
-/// What a submitted step is computing.
-pub enum Awaited {
-    Logits(Array),
-    Tokens(Array),
-    Nothing { receipt: Array, selecting: bool },
-}
-
-/// Logits, read where MLX wrote them.
-pub struct Logits(Local<Option<Array>>);
-
-impl AsRef<[f32]> for Logits {
-    fn as_ref(&self) -> &[f32] {
-        self.0.0.as_ref().map_or(&[], Array::as_slice)
+impl<T> Local<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(value, PhantomData)
     }
 }
 
@@ -72,7 +65,7 @@ pub(crate) fn failure(exception: Exception) -> Error {
 }
 
 pub(crate) fn local<T>(result: ops::Result<T>) -> Result<Local<T>> {
-    result.map(|value| Local(value, PhantomData)).map_err(failure)
+    result.map(Local::new).map_err(failure)
 }
 
 impl MlxBackend {
@@ -81,7 +74,7 @@ impl MlxBackend {
         let device = Device::open(options.wired_limit_bytes).map_err(failure)?;
         let mut states = States::default();
         states.layout.activations = options.activations.or((!device.is_gpu).then_some(Dtype::F32));
-        Ok(Self { device, options, states, formulas: Formulas::new(), selected: None })
+        Ok(Self { device, options, states, formulas: Formulas::new(), selected: None, in_flight: None })
     }
 
     /// Waits for the device, and reads MLX's own count of its memory.
@@ -98,25 +91,18 @@ impl MlxBackend {
         }))
     }
 
-    /// Starts the step's one evaluation. Every write to a buffer is part of it.
-    fn start(&mut self, step: &Step, logits: Option<Array>) -> ops::Result<Awaited> {
-        self.selected = None;
-        let awaited = match (logits, &step.selections) {
-            (Some(logits), Some(selections)) => {
-                Awaited::Tokens(self.selected.insert(select_tokens(&logits, selections)?).clone())
-            }
-            (Some(logits), None) => Awaited::Logits(logits.as_dtype(mlx_rs::Dtype::Float32)?),
-            (None, selections) => Awaited::Nothing { receipt: step.receipt()?, selecting: selections.is_some() },
-        };
-        async_eval(step.side_effects()?.iter().chain([awaited.array()]))?;
-        Ok(awaited)
+    /// Called with each layer's `input`. With no step in flight, the device would wait for this one's whole graph to be
+    /// built, so it is given the layers so far.
+    fn feed_device(&mut self, step: &Step, input: &Array) -> Result<()> {
+        if self.in_flight.is_some() || !step.starts_batch() {
+            return Ok(());
+        }
+        self.evaluated(step.number, async_eval([input]))
     }
-}
 
-impl Awaited {
-    fn array(&self) -> &Array {
-        let (Self::Logits(array) | Self::Tokens(array) | Self::Nothing { receipt: array, .. }) = self;
-        array
+    /// Passes on the `result` of evaluating part of the step `number`.
+    fn evaluated<T>(&mut self, number: u64, result: ops::Result<T>) -> Result<T> {
+        result.inspect_err(|_| self.states.lose_from(number)).map_err(failure)
     }
 }
 
@@ -130,7 +116,7 @@ impl Backend for MlxBackend {
     type Delta = Local<Delta>;
     type Carry = Local<Carry>;
     type Step = Step;
-    type Pending = Local<Awaited>;
+    type Pending = Local<Flight>;
     type Logits = Logits;
 
     fn profile(&self) -> Profile {
@@ -182,6 +168,10 @@ impl Backend for MlxBackend {
     }
 
     fn embed(&mut self, step: &Step, table: &Self::Matrix) -> Result<Self::Tensor> {
+        // MLX does not check indices.
+        if let Some(token) = step.greatest_token.filter(|&token| token as usize >= table.0.height) {
+            return Err(Error(format!("token {token} is outside the vocabulary of {}", table.0.height)));
+        }
         let x = table.0.rows(&step.tokens);
         let Some(images) = &step.images else { return local(x) };
         local(x.and_then(|x| images.embed(x)))
@@ -217,10 +207,12 @@ impl Backend for MlxBackend {
     }
 
     fn attention(&mut self, step: &Step, qkv: Self::Tensor, layer: &Self::Attention) -> Result<Self::Tensor> {
+        self.feed_device(step, &qkv.0)?;
         local(layer.0.apply(qkv.0, step, &self.formulas))
     }
 
     fn delta(&mut self, step: &Step, input: Self::Tensor, layer: &Self::Delta) -> Result<Self::Tensor> {
+        self.feed_device(step, &input.0)?;
         local(layer.0.apply(&input.0, step, &self.formulas))
     }
 
@@ -237,16 +229,51 @@ impl Backend for MlxBackend {
     }
 
     fn submit(&mut self, step: Step, logits: Option<Self::Tensor>) -> Result<Self::Pending> {
-        local(self.start(&step, logits.map(|logits| logits.0)))
+        self.selected = None;
+        let flight = self.evaluated(step.number, Flight::start(&step, logits.map(|logits| logits.0)))?;
+        (self.selected, self.in_flight) = (flight.tokens(), Some(step.number));
+        Ok(Local::new(flight))
     }
 
-    fn collect(&mut self, Local(awaited, _): Self::Pending) -> Result<Output<Logits>> {
-        awaited.array().eval().map_err(failure)?;
-        Ok(match awaited {
-            Awaited::Logits(logits) => Output::Logits(Logits(Local(Some(logits), PhantomData))),
-            Awaited::Tokens(tokens) => Output::Tokens(tokens.as_slice().to_vec()),
-            Awaited::Nothing { selecting: true, .. } => Output::Tokens(Vec::new()),
-            Awaited::Nothing { selecting: false, .. } => Output::Logits(Logits(Local(None, PhantomData))),
-        })
+    fn collect(&mut self, Local(flight, _): Self::Pending) -> Result<Output<Logits>> {
+        self.in_flight.take_if(|last| *last == flight.number);
+        self.evaluated(flight.number, flight.wait())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use russet_kernels::{Input, Span, StateId, StepLimits, Store};
+
+    use super::*;
+
+    fn begin(backend: &mut MlxBackend, states: &[StateId], tokens: &[u32]) -> Result<Step> {
+        let span = |&state| Span::new(state, backend.resumable(state, usize::MAX), Input::Tokens(tokens), 1);
+        let spans: Vec<_> = states.iter().map(span).collect();
+        assert!(spans.iter().all(|span| backend.reserve(span.state, span.end())));
+        backend.begin(&Batch::new(&spans))
+    }
+
+    /// MLX's CPU device cannot be made to fail, so the failure is only reported.
+    #[test]
+    fn mlx_refuses_to_go_on_from_a_buffer_that_the_device_failed_to_write() {
+        let backend = &mut MlxBackend::new(MlxOptions::default()).unwrap();
+        backend.load_carry(4).unwrap();
+        backend.set_limits(StepLimits { tokens: 8, drafts: 0 });
+        backend.set_budget(usize::MAX);
+        let [running, neighbour, apart] = [(); 3].map(|()| backend.create());
+        begin(backend, &[running, neighbour, apart], &[0; 8]).unwrap();
+        begin(backend, &[running, neighbour], &[0]).unwrap();
+
+        let step = begin(backend, &[running], &[0]).unwrap();
+        backend.evaluated::<()>(step.number, Err(Exception::custom("out of memory"))).unwrap_err();
+        backend.release(running);
+
+        let fork = backend.fork(neighbour, 9).unwrap();
+        for state in [neighbour, fork] {
+            assert!(begin(backend, &[state], &[0]).err().unwrap().0.contains("lost"));
+        }
+        backend.truncate(neighbour, 0);
+        begin(backend, &[neighbour, apart], &[0]).unwrap();
     }
 }

@@ -1,6 +1,6 @@
 //! The arrays that hold the memory of sequences, and moving sequences between them.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
@@ -24,6 +24,8 @@ pub(crate) struct Buffer {
     ///
     /// These must be the only lasting references to the arrays, or MLX copies them to write to them.
     pub arrays: RefCell<Vec<Array>>,
+    /// The number of the last step that wrote to them.
+    pub written_in: Cell<u64>,
 }
 
 /// A state's slot.
@@ -50,7 +52,7 @@ struct Run<'a> {
 
 impl Buffer {
     /// A new buffer with a copy of each of `members`, and zeros for those that are empty.
-    fn gather(members: &[&State], layout: &Layout) -> Result<Self> {
+    fn gather(members: &[&State], layout: &Layout, step: u64) -> Result<Self> {
         let (slots, capacity) = (members.len(), members[0].capacity);
         let mut runs: Vec<Run<'_>> = Vec::new();
         for (to, member) in members.iter().enumerate() {
@@ -87,7 +89,7 @@ impl Buffer {
             }
             Ok(array)
         });
-        Ok(Self { slots, capacity, arrays: RefCell::new(arrays.collect::<Result<_>>()?) })
+        Ok(Self { slots, capacity, arrays: RefCell::new(arrays.collect::<Result<_>>()?), written_in: step.into() })
     }
 }
 
@@ -105,7 +107,7 @@ pub(crate) fn settle(states: &mut States) -> Result<Vec<Rc<Buffer>>> {
         // Old neighbours stay neighbours, to be copied together.
         ids.sort_by_key(|&id| states.all[id].home.as_ref().map(|home| (usize::MAX - home.buffer.slots, home.slot)));
         let members: Vec<&State> = ids.iter().map(|&id| &states.all[id]).collect();
-        let buffer = Rc::new(Buffer::gather(&members, &states.layout)?);
+        let buffer = Rc::new(Buffer::gather(&members, &states.layout, states.steps)?);
         if members.iter().any(|member| member.extent() > 0) {
             copies.push(buffer.clone());
         }
@@ -119,7 +121,7 @@ pub(crate) fn settle(states: &mut States) -> Result<Vec<Rc<Buffer>>> {
     for place in 0..states.layout.places.len() {
         batch.extend(copies.iter().map(|buffer| buffer.arrays.borrow()[place].clone()));
         if batch.iter().map(Array::nbytes).sum::<usize>() > COPY_BATCH_BYTES {
-            async_eval(&std::mem::take(&mut batch))?;
+            async_eval(&std::mem::take(&mut batch)).inspect_err(|_| states.lose_from(states.steps))?;
         }
     }
     Ok(copies)

@@ -3,24 +3,19 @@
 use std::ops::Range;
 
 use mlx_rs::fast::scaled_dot_product_attention;
-use mlx_rs::ops::zeros_dtype;
 use mlx_rs::transforms::eval;
 use mlx_rs::{Array, Dtype};
 use russet_kernels::{Encoder, Gelu, NormSpec, Result};
 
 use crate::MlxBackend;
 use crate::backend::{Local, failure, local};
+use crate::norms::LayerNorm;
 use crate::ops::{self, dim, join, mlx_dtype, narrow, shaped, size, split};
-use crate::weights::LayerNorm;
-
-/// The widths of head that Metal's fused attention takes. Without it, every score of a piece would be in memory at once.
-const FUSED_WIDTHS: [usize; 3] = [64, 80, 128];
 
 /// The queries, keys and values of one image.
 pub struct Patches {
-    /// Each is `[1, heads, rows, width]`, padded with zeros to a fused width.
+    /// Each is `[1, heads, rows, width]`.
     qkv: [Array; 3],
-    width: usize,
 }
 
 impl Patches {
@@ -32,19 +27,16 @@ impl Patches {
             let turned = turn(&narrow(&x, 2, 0..2 * heads)?, &angles)?;
             x = join(vec![turned, narrow(&x, 2, 2 * heads..3 * heads)?], 2)?;
         }
-        if let Some(fused) = FUSED_WIDTHS.into_iter().find(|&fused| fused >= width).filter(|&fused| fused > width) {
-            let padding = zeros_dtype(&[1, rows, 3 * heads, fused - width].map(dim), x.dtype())?;
-            x = join(vec![x, padding], 3)?;
-        }
         let qkv = split(&x.swap_axes(1, 2)?, 1)?;
         eval(&qkv)?;
-        Ok(Self { qkv, width })
+        Ok(Self { qkv })
     }
 
     fn attend(&self, rows: Range<usize>) -> ops::Result<Array> {
-        let ([queries, keys, values], scale) = (&self.qkv, (self.width as f32).sqrt().recip());
+        let [queries, keys, values] = &self.qkv;
+        let scale = (size(keys, 3) as f32).sqrt().recip();
         let result = scaled_dot_product_attention(narrow(queries, 2, rows.clone())?, keys, values, scale, None, None)?;
-        narrow(&result, 3, 0..self.width)?.swap_axes(1, 2)?.reshape(&[dim(rows.len()), -1])
+        result.swap_axes(1, 2)?.reshape(&[dim(rows.len()), -1])
     }
 }
 

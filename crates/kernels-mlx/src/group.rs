@@ -44,7 +44,8 @@ pub(crate) struct Group {
     pub ring: usize,
     /// A lane for each slot.
     pub grid: Grid,
-    pub views: Memo<Sight, View>,
+    /// By the sight and the number of query heads.
+    pub views: Memo<(Sight, usize), View>,
     /// By how far back they look.
     pub lookbacks: Memo<usize, Lookback>,
     pub schedule: OnceCell<Schedule>,

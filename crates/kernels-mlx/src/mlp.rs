@@ -6,11 +6,14 @@ use mlx_rs::{Array, Dtype};
 use russet_kernels::{ExpertsSpec, Gating, MlpSpec};
 
 use crate::formulas::Formulas;
-use crate::ops::{Result, dim, narrow, shaped, size, split};
-use crate::weights::{Constant, Matrix};
+use crate::matrix::Matrix;
+use crate::norms::Constant;
+use crate::ops::{Result, dim, join, narrow, shaped, size, split};
 
 /// From this many uses of experts in a step, sorting them by expert pays: each one's weights are then read once.
 const SORTED_USES: usize = 64;
+/// On an M5, MLX 0.32.2 counts sorted uses in 16 bits, and skips rows beyond this many (ml-explore/mlx#3922).
+const MOST_USES: usize = i16::MAX as usize;
 
 /// A gated block, or one for each expert.
 pub struct GatedMlp {
@@ -82,6 +85,12 @@ impl Experts {
     }
 
     pub(crate) fn apply(&self, x: &Array, formulas: &Formulas) -> Result<Array> {
+        let (rows, most) = (size(x, 0), (MOST_USES / self.top_k).max(1));
+        let piece = |first: usize| self.apply_at_once(&narrow(x, 0, first..rows.min(first + most))?, formulas);
+        join((0..rows).step_by(most).map(piece).collect::<Result<_>>()?, 0)
+    }
+
+    fn apply_at_once(&self, x: &Array, formulas: &Formulas) -> Result<Array> {
         let (rows, width) = (size(x, 0), size(x, 1));
         let (chosen, weights) = self.route(x)?;
         let results = shaped(self.run(x, &chosen, formulas)?, [rows, self.top_k, width])?;

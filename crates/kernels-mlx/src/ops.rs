@@ -39,6 +39,11 @@ pub(crate) fn shaped<const N: usize>(x: Array, shape: [usize; N]) -> Result<Arra
     if x.shape() == shape { Ok(x) } else { x.reshape(&shape) }
 }
 
+/// Converts, with no call if the type is right already.
+pub(crate) fn cast(x: Array, dtype: Dtype) -> Result<Array> {
+    if x.dtype() == dtype { Ok(x) } else { x.as_dtype(dtype) }
+}
+
 /// Views of `N` equal parts of an axis.
 pub(crate) fn split<const N: usize>(x: &Array, axis: i32) -> Result<[Array; N]> {
     Ok(x.split_equal(dim(N), axis)?.try_into().expect("there are as many parts as were asked for"))

@@ -8,9 +8,9 @@ use mlx_rs::fast::{rms_norm, rope_dynamic};
 use russet_kernels::{AttentionSpec, Rope};
 
 use crate::formulas::Formulas;
+use crate::norms::Constant;
 use crate::ops::{Result, dim, indices, shaped, size};
 use crate::step::Step;
-use crate::weights::Constant;
 
 /// The heads in a row of the projection.
 #[derive(Clone, Copy, PartialEq)]

@@ -5,20 +5,39 @@ use mlx_rs::ops::{maximum, select, sort_axis};
 use mlx_rs::{Array, Dtype};
 use russet_kernels::Selection;
 
-use crate::ops::{Result, dim};
+use crate::ops::{Result, cast, dim};
 
-/// One token for each row of `logits`. The graph holds only the stages that some row needs.
-pub(crate) fn select_tokens(logits: &Array, selections: &[Selection]) -> Result<Array> {
+/// What is picked from rows of logits.
+pub(crate) struct Selected {
+    pub tokens: Array,
+    /// Each row's greatest logit, in f32; NaN if any is.
+    pub greatest: Array,
+}
+
+impl Selected {
+    /// The tokens, once evaluated, with `u32::MAX` for a row from which none can be picked.
+    pub fn read(&self) -> Vec<u32> {
+        let rows = self.tokens.as_slice::<u32>().iter().zip(self.greatest.as_slice::<f32>());
+        rows.map(|(&token, greatest)| if greatest.is_finite() { token } else { u32::MAX }).collect()
+    }
+}
+
+pub(crate) fn select_tokens(logits: &Array, selections: &[Selection]) -> Result<Selected> {
+    let greatest = cast(logits.max_axis(1, true)?, Dtype::Float32)?;
+    Ok(Selected { tokens: tokens(logits, &greatest, selections)?, greatest })
+}
+
+/// One token for each row. The graph holds only the stages that some row needs.
+fn tokens(logits: &Array, greatest: &Array, selections: &[Selection]) -> Result<Array> {
     let hot = || selections.iter().filter(|selection| selection.temperature > 0.0);
     if hot().next().is_none() {
         return argmax_axis(logits, 1, false);
     }
-    let logits = logits.as_dtype(Dtype::Float32)?;
     // A greedy row is the limit: its best tokens weigh one and all others nothing, and it takes the first.
     let sharpness = column(selections, |row| row.temperature.recip().min(f32::MAX));
     let uniform = column(selections, |row| if row.temperature > 0.0 { row.uniform } else { 0.0 });
     // Filters compare exponents: at a great temperature, different logits round to the same weight.
-    let exponents = logits.subtract(logits.max_axis(1, true)?)?.multiply(sharpness)?;
+    let exponents = logits.subtract(greatest)?.multiply(sharpness)?;
     let min_p = || column(selections, |row| row.min_p.ln());
     let weights = if hot().any(|row| row.top_k.is_some() || row.top_p < 1.0) {
         weights_from(&exponents, &maximum(rank_threshold(&exponents, selections)?, min_p())?)?

@@ -7,6 +7,9 @@ use russet_kernels::AttentionSpec;
 use crate::group::{Group, Member};
 use crate::ops::{Result, dim, indices};
 
+/// Metal has one fused attention kernel for spans of up to this many rows, and another for longer ones.
+pub(crate) const FEW_QUERIES: usize = 8;
+
 /// Which positions a layer's tokens see.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Sight {
@@ -23,9 +26,9 @@ impl Sight {
 }
 
 pub(crate) enum Mask {
-    None,
+    /// For one slot, whose last cell sees every key.
     Causal,
-    /// `[slots, 1, depth, keys]`, true where a cell sees a key.
+    /// `[slots, heads or 1, depth, keys]`, true where a cell sees a key.
     Array(Array),
 }
 
@@ -45,7 +48,7 @@ pub(crate) struct View {
 }
 
 impl View {
-    pub fn new(group: &Group, sight: Sight) -> Result<Self> {
+    pub fn new(group: &Group, sight: Sight, heads: usize) -> Result<Self> {
         let end = group.members.iter().map(Member::end).max().unwrap_or_default();
         let sight = if matches!(sight, Sight::Window(window) if end <= window) { Sight::Causal } else { sight };
         let ring = if matches!(sight, Sight::Window(_)) { group.ring } else { usize::MAX };
@@ -68,26 +71,30 @@ impl View {
             extent: end.min(ring),
             seen,
             overruns,
-            mask: mask(group, sight, end, seen, overruns)?,
+            mask: mask(group, sight, heads, end, seen, overruns)?,
         })
     }
 }
 
-fn mask(group: &Group, sight: Sight, end: usize, seen: usize, overruns: bool) -> Result<Mask> {
-    let (depth, ring) = (group.grid.depth, group.ring);
+fn mask(group: &Group, sight: Sight, heads: usize, end: usize, seen: usize, overruns: bool) -> Result<Mask> {
+    let (slots, depth, ring) = (group.buffer.slots, group.grid.depth, group.ring);
+    // The kernel for few queries needs each slot's mask for each head. Otherwise every layer would make that copy.
+    let heads = if slots > 1 && depth <= FEW_QUERIES { heads } else { 1 };
     let cells = group.by_slot().flat_map(|member| {
-        (0..depth).map(move |cell| member.map_or(end, |member| member.end().min(member.start + cell + 1)) - 1)
+        let position = move |cell| member.map_or(end, |member| member.end().min(member.start + cell + 1)) - 1;
+        (0..heads).flat_map(move |_| (0..depth).map(position))
     });
     let positions: Vec<usize> = cells.collect();
     let each = |value: &dyn Fn(usize) -> usize| {
-        Array::from_iter(positions.iter().map(|&at| dim(value(at))), &[group.buffer.slots, 1, depth, 1].map(dim))
+        Array::from_iter(positions.iter().map(|&at| dim(value(at))), &[slots, heads, depth, 1].map(dim))
     };
     let between =
         |keys: Array, first: &dyn Fn(usize) -> usize| keys.le(each(&|at| at))?.logical_and(keys.ge(each(first))?);
     let rows = || arange::<i32, i32>(0, dim(seen), None);
     Ok(Mask::Array(match sight {
-        Sight::Causal if positions.iter().all(|&at| at + 1 == end) => return Ok(Mask::None),
-        Sight::Causal if group.buffer.slots == 1 => return Ok(Mask::Causal),
+        Sight::Causal if slots == 1 => return Ok(Mask::Causal),
+        // Even sequences of one length need this. Without a mask, a Metal kernel of MLX 0.32.2 gives each of them the
+        // first one's keys and values, from 8,192 positions on (ml-explore/mlx#4431).
         Sight::Causal => rows()?.le(each(&|at| at))?,
         Sight::Drafting => between(rows()?, &|at| at.min(1))?,
         Sight::Window(window) if overruns => {

@@ -1,6 +1,6 @@
 //! What is worked out once for a batch: the order of its rows, and the small arrays that every layer uses.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -17,7 +17,11 @@ use crate::store::{Activity, Guess, States};
 
 /// A step being built. Its rows are ordered by buffer, then by slot.
 pub struct Step {
+    /// Counted from one.
+    pub(crate) number: u64,
     pub(crate) tokens: Array,
+    /// Of those that the host knows.
+    pub(crate) greatest_token: Option<u32>,
     pub(crate) images: Option<Images>,
     pub(crate) coordinates: Vec<[u32; 3]>,
     /// Whether each row's three coordinates are equal.
@@ -31,6 +35,8 @@ pub struct Step {
     pub(crate) groups: Vec<Group>,
     /// Buffers that were just copied into, and that not every layer uses.
     bystanders: Vec<Rc<Buffer>>,
+    /// How many layers have been built.
+    layers: Cell<usize>,
     last_written: RefCell<Range<usize>>,
     written_aside: RefCell<Vec<usize>>,
 }
@@ -41,6 +47,7 @@ impl Step {
         for span in batch.spans {
             admit(span, batch.tentative, states)?;
         }
+        states.steps += 1;
         let mut bystanders = settle(states)?;
 
         let (mut groups, mut order, mut rows) = (Vec::new(), Vec::new(), 0);
@@ -58,6 +65,7 @@ impl Step {
                 Member { slot, rows: offset..offset + span.rows(), start, drafts, marks, follows }
             });
             bystanders.retain(|other| batch.tentative || !Rc::ptr_eq(other, &buffer));
+            buffer.written_in.set(states.steps);
             let group = Group::new(buffer, first, members.collect(), &states.layout);
             for (member, (_, index)) in group.members.iter().zip(slots) {
                 let state = &mut states.all[batch.spans[index].state.0];
@@ -72,8 +80,11 @@ impl Step {
         let coordinates: Vec<_> =
             order.iter().flat_map(|span| (0..span.rows()).map(|offset| span.coordinates_at(offset))).collect();
         let outputs = batch.spans.iter().zip(ends).flat_map(|(span, end)| end - span.outputs..end);
-        let (rotations, last_written, written_aside) = Default::default();
+        let known = order.iter().flat_map(|span| if let Input::Tokens(tokens) = span.input { tokens } else { &[] });
+        let (rotations, layers, last_written, written_aside) = Default::default();
         Ok(Self {
+            number: states.steps,
+            greatest_token: known.max().copied(),
             tokens: tokens(&order.iter().map(|span| span.input).collect::<Vec<_>>(), selected)?,
             images: Images::of(&order, mlx_dtype(states.layout.dtype()))?,
             axes_agree: coordinates.iter().all(|at| *at == [at[0]; 3]),
@@ -84,9 +95,17 @@ impl Step {
             tentative: batch.tentative,
             groups,
             bystanders,
+            layers,
             last_written,
             written_aside,
         })
+    }
+
+    /// Counts a layer, and says whether the layers before it are a batch worth starting on an idle device. Each batch is
+    /// three times all before it, which take about as long to run as it does to build.
+    pub(crate) fn starts_batch(&self) -> bool {
+        let before = self.layers.replace(self.layers.get() + 1);
+        before.is_power_of_two() && before.ilog2().is_multiple_of(2)
     }
 
     /// Notes the places that a layer wrote. Its result depends on them, and so do all later layers' writes.
@@ -126,6 +145,9 @@ impl Step {
 /// Checks a span, and decides whether its state is to share a buffer.
 fn admit(span: &Span<'_>, tentative: bool, states: &mut States) -> Result<()> {
     let (state, layout) = (&states.all[span.state.0], &states.layout);
+    if state.is_lost {
+        return Err(Exception::custom("a sequence's memory was lost when an earlier step failed on the device"));
+    }
     let continues = span.start == state.length || (tentative && span.start == state.extent());
     if !continues || layout.capacity_for(span.end()) > state.capacity {
         return Err(Exception::custom("a span must start at its state's length and end within its reservation"));

@@ -51,6 +51,8 @@ pub(crate) struct State {
     pub guess: Option<Guess>,
     /// Where its arrays are now.
     pub home: Option<Home>,
+    /// Whether they were part of an evaluation that failed.
+    pub is_lost: bool,
 }
 
 impl State {
@@ -67,6 +69,8 @@ pub(crate) struct States {
     pub layout: Layout,
     /// Whether the buffers may no longer match the states.
     pub unsettled: bool,
+    /// How many steps have begun, which is the number of the latest.
+    pub steps: u64,
     used_bytes: usize,
     budget_bytes: usize,
 }
@@ -74,6 +78,17 @@ pub(crate) struct States {
 impl States {
     pub fn set_activity(&mut self, id: usize, activity: Activity) {
         self.unsettled |= std::mem::replace(&mut self.all[id].activity, activity) != activity;
+    }
+
+    /// Gives up the arrays that `step` and later ones wrote, after the device has failed in it. They may also hold
+    /// states that sat the step out, which must not go on from whatever is there now.
+    pub fn lose_from(&mut self, step: u64) {
+        for (_, state) in &mut self.all {
+            if state.home.take_if(|home| home.buffer.written_in.get() >= step).is_some() {
+                state.is_lost |= state.length > 0;
+                self.unsettled = true;
+            }
+        }
     }
 
     fn set_capacity(&mut self, id: usize, capacity: usize) {
@@ -192,8 +207,8 @@ impl Store for MlxBackend {
         if self.bytes_for(position) > self.states.free_bytes() {
             return None;
         }
-        let State { marks, ref home, .. } = self.states.all[state.0];
-        let fork = State { length: position, marks, home: home.as_ref().map(Home::lend), ..State::default() };
+        let State { marks, ref home, is_lost, .. } = self.states.all[state.0];
+        let fork = State { length: position, marks, home: home.as_ref().map(Home::lend), is_lost, ..State::default() };
         let fork = self.states.all.insert(fork);
         self.states.set_capacity(fork, self.states.layout.capacity_for(position));
         Some(StateId(fork))

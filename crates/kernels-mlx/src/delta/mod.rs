@@ -16,9 +16,9 @@ use crate::grid::{Grid, Lane, leading_cells};
 use crate::group::Group;
 use crate::history::Table;
 use crate::layout::{Layout, Place};
+use crate::norms::{Constant, Norm};
 use crate::ops::{Result, after, dim, indices, join, narrow, replace, shaped, size, split};
 use crate::step::Step;
-use crate::weights::{Constant, Norm};
 
 /// The rows in a lane of a long span.
 const CHUNK: usize = 64;

@@ -76,6 +76,7 @@ impl Tokens {
         let [mut overlaps, of_keys] = split(&probes.matmul(keys(&probes)?.swap_axes(2, 3)?)?, 2)?;
         let (mut running, mut inverse) = (log_decays.clone(), None);
         if size(&values, 2) > 1 {
+            // Keep these row-major. On Metal, MLX 0.32.2 writes past the sum of a transposed array (ml-explore/mlx#4419).
             running = log_decays.cumsum(2, false, true)?;
             let between = running.subtract(running.swap_axes(2, 3)?)?;
             let faded = |x: &Array| formulas.fade_where.of([&triangle.lower, x, &between]);

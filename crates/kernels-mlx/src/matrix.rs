@@ -1,21 +1,24 @@
-//! Matrices, vectors and norms on the device.
-
-use std::cell::OnceCell;
+//! Weight matrices on the device.
 
 use mlx_rs::error::Exception;
 use mlx_rs::transforms::eval;
-use mlx_rs::{Array, Dtype, fast};
+use mlx_rs::{Array, Dtype};
 use russet_checkpoint::{Encoding, Floats, Weight};
-use russet_kernels::NormSpec;
 
-use crate::ops::{Result, dim, from_bytes, join, mlx_dtype};
+use crate::ops::{Result, dim, from_bytes, join, mlx_dtype, size};
 use crate::quantized::{Format, Quantized};
+
+/// On an M5, MLX 0.32.2's quantized product for sorted experts reads past a last, partial tile of this many columns
+/// (ml-explore/mlx#4009).
+const SORTED_TILE: usize = 64;
 
 /// A weight matrix, or one for each expert: one product for each run of parts that share a format.
 pub struct Matrix {
     blocks: Vec<Block>,
     bias: Option<Array>,
     dtype: Dtype,
+    /// The number of outputs.
+    pub(crate) height: usize,
 }
 
 enum Block {
@@ -51,13 +54,14 @@ impl Matrix {
             first += run.len();
         }
         let parts = || matrices.iter().flatten();
+        let height = matrices[0].iter().map(|part| part.rows).sum();
         let bias = parts().any(|part| part.bias.is_some()).then(|| {
             let values: Vec<_> = parts().flat_map(|part| part.bias.clone().unwrap_or(vec![0.0; part.rows])).collect();
-            let shape = [leading, &[1, dim(values.len() / matrices.len())]].concat();
+            let shape = [leading, &[1, dim(height)]].concat();
             let bias = Array::from_slice(&values, &shape).as_dtype(dtype)?;
             bias.eval().map(|()| bias)
         });
-        Ok(Self { blocks, bias: bias.transpose()?, dtype })
+        Ok(Self { blocks, bias: bias.transpose()?, dtype, height })
     }
 
     pub(crate) fn multiply(&self, x: &Array) -> Result<Array> {
@@ -74,9 +78,10 @@ impl Matrix {
 
     /// Multiplies each `[1, columns]` matrix of `x` by the one of a stack that `experts` names.
     pub(crate) fn multiply_by(&self, x: &Array, experts: &Array, sorted: bool) -> Result<Array> {
+        let whole_tiles = size(x, x.ndim() - 1).is_multiple_of(SORTED_TILE);
         let products = self.blocks.iter().map(|block| match block {
             Block::Dense { transposed, .. } => mlx_rs::ops::gather_mm(x, transposed, None, experts, sorted),
-            Block::Quantized(matrices) => matrices.multiply_by(x, experts, sorted),
+            Block::Quantized(matrices) => matrices.multiply_by(x, experts, sorted && whole_tiles),
         });
         let product = join(products.collect::<Result<_>>()?, -1)?;
         match &self.bias {
@@ -124,63 +129,5 @@ impl Block {
         let transposed = values.swap_axes(-1, -2)?;
         transposed.eval()?;
         Ok(Self::Dense { values, transposed })
-    }
-}
-
-/// Small weights, used in the activations' type, which is not known until a matrix has been loaded.
-pub(crate) struct Constant {
-    values: Array,
-    cast: OnceCell<Array>,
-}
-
-impl Constant {
-    pub fn new(values: &[f32], shape: &[usize]) -> Self {
-        let shape: Vec<_> = shape.iter().copied().map(dim).collect();
-        Self { values: Array::from_slice(values, &shape), cast: OnceCell::new() }
-    }
-
-    pub fn vector(values: &[f32]) -> Self {
-        Self::new(values, &[values.len()])
-    }
-
-    /// The values in the type of `x`, which is the same each time.
-    pub fn like(&self, x: &Array) -> Result<&Array> {
-        if let Some(cast) = self.cast.get() {
-            return Ok(cast);
-        }
-        let cast = self.values.as_dtype(x.dtype())?;
-        Ok(self.cast.get_or_init(|| cast))
-    }
-}
-
-/// An RMS norm.
-pub struct Norm {
-    weight: Constant,
-    epsilon: f32,
-}
-
-impl Norm {
-    pub(crate) fn load(weight: &[f32], epsilon: f32) -> Self {
-        Self { weight: Constant::vector(weight), epsilon }
-    }
-
-    pub(crate) fn apply(&self, x: &Array) -> Result<Array> {
-        fast::rms_norm(x, Some(self.weight.like(x)?), self.epsilon)
-    }
-}
-
-/// A norm that first subtracts the mean, and last adds a bias.
-pub struct LayerNorm {
-    norm: Norm,
-    bias: Constant,
-}
-
-impl LayerNorm {
-    pub(crate) fn load(spec: &NormSpec, bias: &[f32]) -> Self {
-        Self { norm: Norm::load(&spec.weight, spec.epsilon), bias: Constant::vector(bias) }
-    }
-
-    pub(crate) fn apply(&self, x: &Array) -> Result<Array> {
-        fast::layer_norm(x, self.norm.weight.like(x)?, self.bias.like(x)?, self.norm.epsilon)
     }
 }
