@@ -84,7 +84,7 @@ mod tests {
         let options = Options { allowed_origins, api_key: Some("key".into()), ..Options::default() };
         let policy = Policy::new(&Settings::new(options).unwrap());
         let request = Request::builder().extension(LocalAddress(local_address.parse().unwrap()));
-        let request = headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
+        let request = headers.iter().fold(request, |request, &(name, value)| request.header(name, value.as_bytes()));
         let request = request.body(().into()).unwrap();
         policy.check_site(&request, policy.has_key(&request)).is_ok()
     }

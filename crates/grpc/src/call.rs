@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use axum::extract::{FromRequest, Request};
 use prost::{Message, Name};
-use russet_service::{Claim, Error, Service};
+use russet_service::{Claim, Error, Service, offload_if};
 use tonic::Status;
 use tonic::metadata::MetadataValue;
 
 use crate::failure::{Failure, Result};
-use crate::{census, deadline, offload_if};
+use crate::{census, deadline};
 
 /// Decoding more than this takes long enough to be felt in other streams.
 const LARGE_BYTES: usize = 64 << 10;

@@ -9,6 +9,9 @@ use tonic::{Code, Status};
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
+/// A message may quote the request. Escaping can triple it, and clients drop a status whose headers pass 8 KiB.
+const MESSAGE_BYTES: usize = 2 << 10;
+
 /// How a call ends if not well.
 pub struct Failure(pub Status);
 
@@ -19,7 +22,8 @@ impl Failure {
     }
 
     fn new(code: Code, cause: impl Display, retry_after: Option<Duration>) -> Self {
-        let mut status = Status::new(code, cause.to_string());
+        let message = cause.to_string();
+        let mut status = Status::new(code, &message[..message.floor_char_boundary(MESSAGE_BYTES)]);
         if let Some(wait) = retry_after {
             // A channel's retry policy obeys the first.
             status.metadata_mut().insert("grpc-retry-pushback-ms", (wait.as_secs() * 1000).into());
@@ -64,5 +68,19 @@ impl From<Status> for Failure {
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         self.0.into_http()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use russet_service::Field;
+
+    use super::*;
+
+    #[test]
+    fn a_long_message_is_cut_to_fit_a_header() {
+        let response = Failure::from(Error::invalid(Field::Stop, "é".repeat(9000))).into_response();
+        let message = response.headers()["grpc-message"].to_str().unwrap();
+        assert!(message.starts_with("%60stop%60") && message.len() < 7 << 10, "{message}");
     }
 }

@@ -39,6 +39,8 @@ pub mod proto {
 }
 
 const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+/// A request for health or reflection holds only a name.
+const NAME_BYTES: usize = 4 << 10;
 
 /// The routes of the inference, health and reflection services. There is no fallback, so they merge with HTTP's.
 pub fn router(service: Service) -> axum::Router {
@@ -47,17 +49,10 @@ pub fn router(service: Service) -> axum::Router {
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
+    let compiled = "the descriptors were compiled with this crate";
     Routes::from(inference::routes(service.clone()))
-        .add_service(HealthServer::new(health::Health(service)))
-        .add_service(reflection().build_v1().expect("the descriptors were compiled with this crate"))
-        .add_service(reflection().build_v1alpha().expect("the descriptors were compiled with this crate"))
+        .add_service(HealthServer::new(health::Health(service)).max_decoding_message_size(NAME_BYTES))
+        .add_service(reflection().build_v1().expect(compiled).max_decoding_message_size(NAME_BYTES))
+        .add_service(reflection().build_v1alpha().expect(compiled).max_decoding_message_size(NAME_BYTES))
         .into_axum_router()
-}
-
-/// Runs `work`: on another thread if it is large, since all streams share this one.
-async fn offload_if<T: Send + 'static>(large: bool, work: impl FnOnce() -> T + Send + 'static) -> T {
-    if !large {
-        return work();
-    }
-    tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }

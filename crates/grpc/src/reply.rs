@@ -6,11 +6,11 @@ use axum::response::{IntoResponse, Response};
 use futures_util::{Stream, TryStreamExt, stream};
 use prost::Message;
 use prost::bytes::BufMut;
+use russet_service::offload_if;
 use tonic::Status;
 use tonic::codec::{EncodeBody, EncodeBuf, Encoder, SingleMessageCompressionOverride};
 
 use crate::failure::Result;
-use crate::offload_if;
 
 /// Encoding more numbers than this takes long enough to be felt in other streams.
 const MANY_NUMBERS: usize = 16 << 10;

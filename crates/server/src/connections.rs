@@ -17,9 +17,13 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
+use tokio_io_timeout::TimeoutWriter;
 
 /// A closing connection is dropped once nothing has happened on it for this long.
 const LAST_WORDS: Duration = Duration::from_secs(2);
+/// A client may read nothing for this many times the idle limit. By default that outlasts the pause of a stream, so that
+/// its client can learn why it ended.
+const UNREAD_FACTOR: u32 = 12;
 /// The wait for a file descriptor to come free.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(500);
 
@@ -90,7 +94,9 @@ async fn serve(
         }
     };
 
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    let mut stream = TimeoutWriter::new(stream);
+    stream.set_timeout(idle_time.map(|time| time * UNREAD_FACTOR));
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(Box::pin(stream)), service));
     let limit = tokio::select! {
         _ = &mut connection => return Ok(()),
         () = unused => LAST_WORDS,

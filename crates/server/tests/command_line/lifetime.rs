@@ -22,6 +22,11 @@ fn endless(stream: bool) -> String {
     json!({"prompt": "a", "n": 128, "max_tokens": 8000, "ignore_eos": true, "stream": stream}).to_string()
 }
 
+/// One whose stream soon fills every buffer.
+fn bulky() -> String {
+    json!({"prompt": "a", "n": 32, "max_tokens": 8000, "ignore_eos": true, "stream": true, "logprobs": 20}).to_string()
+}
+
 fn endless_call() -> GenerateRequest {
     let params = Params { n: Some(128), max_tokens: Some(8000), ignore_eos: true, ..Params::default() };
     GenerateRequest { prompts: vec!["a".into()], params: Some(params) }
@@ -103,8 +108,7 @@ async fn clients_that_do_nothing_hold_up_no_shutdown() {
     let _stalled = ["", "GET /health HT", &upload].map(|text| server.connect(text));
     // This runtime does not run again, so the client answers nothing.
     let _watch = server.health().await.watch(HealthCheckRequest::default()).await.unwrap();
-    let bulky = json!({"prompt": "a", "n": 32, "max_tokens": 8000, "ignore_eos": true, "stream": true, "logprobs": 20});
-    let _unread = occupy(&server, &bulky.to_string());
+    let _unread = occupy(&server, &bulky());
     server.signal("TERM");
     server.assert_exits(0);
 }
@@ -137,6 +141,14 @@ async fn the_idle_limit_ends_connections_without_a_request_and_no_others() {
     for mut connection in idle {
         connection.read_to_end(&mut Vec::new()).unwrap();
     }
+}
+
+#[test]
+fn a_client_that_never_reads_is_dropped_in_the_end() {
+    let mut server = Process::start(&mut serve(&["--idle-timeout=0.5"]));
+    let _unread = occupy(&server, &bulky());
+    // A request has its line when nothing of it is left.
+    server.wait_for_log("/v1/completions");
 }
 
 #[test]
