@@ -36,10 +36,10 @@ fn main() {
             let sampler = Sampler::new(params.clone(), &prompt, VOCAB);
             group.bench_function(*name, |bencher| bencher.iter(|| sampler.sample(black_box(&logits), &mut scratch)));
         }
-        let params = LogprobParams { top: 20, token_ids: Vec::new() };
-        group.bench_function("20 logprobs", |bencher| {
-            bencher.iter(|| params.score(black_box(&logits), 5, &mut scratch));
-        });
+        for (name, top, token_ids) in [("20 logprobs", 20, Vec::new()), ("1000 chosen logprobs", 0, prompt.clone())] {
+            let params = LogprobParams { top, token_ids };
+            group.bench_function(name, |bencher| bencher.iter(|| params.score(black_box(&logits), 5, &mut scratch)));
+        }
         group.finish();
     }
     criterion.final_summary();

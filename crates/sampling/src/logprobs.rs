@@ -1,9 +1,14 @@
 //! The model's own log-probabilities, before any penalty, bias, temperature or filter.
 
+use fearless_simd::{Level, dispatch};
+
 use crate::pile::Pile;
 use crate::row::{Draft, Row};
 use crate::weights::Weights;
 use crate::{LogprobParams, NotFinite, Scratch};
+
+/// Up to this many requested tokens are ranked by a pass each.
+const FEW_TOKENS: usize = 16;
 
 /// A token's standing at one position.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,12 +65,36 @@ impl<'a> LogSoftmax<'a> {
     }
 
     fn alternatives(&self, params: &LogprobParams, pile: &mut Pile) -> Alternatives {
-        let requested = params.token_ids.iter().map(|&token| self.of(token)).collect();
+        let requested = match params.token_ids.len() {
+            ..=FEW_TOKENS => params.token_ids.iter().map(|&token| self.of(token)).collect(),
+            _ => self.of_many(&params.token_ids, pile),
+        };
         Alternatives { top: self.top(params.top.min(self.logits.len()), pile), requested }
     }
 
     fn of(&self, token: u32) -> Logprob {
         self.ranked(token, self.row.count_above(self.logits[token as usize]) + 1)
+    }
+
+    /// Splits the logits at the tokens' median, and then each half at its own: passes in the logarithm of their number.
+    fn of_many(&self, tokens: &[u32], pile: &mut Pile) -> Vec<Logprob> {
+        let mut entries: Vec<_> = tokens.iter().map(|&token| self.ranked(token, 0)).collect();
+        let logit = |entry: &Logprob| self.logits[entry.token as usize];
+        let mut best_first: Vec<_> = entries.iter_mut().collect();
+        best_first.sort_unstable_by(|a, b| logit(b).total_cmp(&logit(a)));
+        let mut logits = self.logits.to_vec();
+        // Some entries, the logits that may exceed theirs, and how many others exceed them all.
+        let mut parts = vec![(&mut best_first[..], &mut logits[..], 0)];
+        pile.reset(self.row);
+        while let Some((entries, logits, outside)) = parts.pop() {
+            let (better, rest) = entries.split_at_mut(entries.len() / 2);
+            let Some((median, worse)) = rest.split_first_mut() else { continue };
+            let above = dispatch!(Level::new(), simd => pile.partition(simd, logits, logit(median)));
+            median.rank = (outside + above + 1) as u32;
+            let (greater, lesser) = logits.split_at_mut(above);
+            parts.extend([(better, greater, outside), (worse, lesser, outside + above)]);
+        }
+        entries
     }
 
     fn ranked(&self, token: u32, rank: u32) -> Logprob {

@@ -47,6 +47,29 @@ impl Pile {
         dispatch!(Level::new(), simd => self.select::<_, false>(simd, target))
     }
 
+    /// Moves the `values` that exceed `pivot` to the front, and returns their number. The pile must have room for all.
+    #[inline(always)]
+    pub(crate) fn partition<S: Simd>(&mut self, simd: S, values: &mut [f32], pivot: f32) -> usize {
+        let (mut above, whole) = (0, values.len() / LANES * LANES);
+        self.len = 0;
+        // A store reaches no further than the vector that has just been loaded.
+        for start in (0..whole).step_by(LANES) {
+            let lanes = f32x16::from_slice(simd, &values[start..start + LANES]);
+            let greater = lanes.simd_gt(pivot);
+            self.push(lanes, !greater);
+            lanes.compress(greater).store_slice(&mut values[above..above + LANES]);
+            above += greater.to_bitmask().count_ones() as usize;
+        }
+        values[above..whole].copy_from_slice(&self.buffer[..self.len]);
+        for index in whole..values.len() {
+            if values[index] > pivot {
+                values.swap(above, index);
+                above += 1;
+            }
+        }
+        above
+    }
+
     #[inline(always)]
     fn gather<S: Simd>(&mut self, simd: S, row: Row<'_>, floor: f32) {
         for (block, &max) in row.maxima.iter().enumerate() {

@@ -3,7 +3,7 @@
 //! Each block's maximum is found once, and later passes skip the blocks that cannot matter. An edit copies only the
 //! block that it touches.
 
-use fearless_simd::{Level, dispatch, f32x16, prelude::*};
+use fearless_simd::{Level, dispatch, f32x16, mask32x16, prelude::*};
 
 use crate::Mask;
 
@@ -22,11 +22,21 @@ const LARGEST_LOGIT: f32 = 1e30;
 #[error("the model's logits are not finite")]
 pub struct NotFinite;
 
+/// Where a block's logits are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Slot {
+    /// In the model's output.
+    Own,
+    /// At this index of the copies.
+    Copy(u32),
+    /// Nowhere: all are masked.
+    Masked,
+}
+
 /// The memory behind a [`Row`], kept from one row to the next.
 #[derive(Debug, Default)]
 pub(crate) struct RowBuffers {
-    /// For each block, the index of its copy.
-    slots: Vec<Option<u32>>,
+    slots: Vec<Slot>,
     copies: Vec<Block>,
     maxima: Vec<f32>,
 }
@@ -34,19 +44,18 @@ pub(crate) struct RowBuffers {
 /// Logits that can be edited.
 pub(crate) struct Draft<'a> {
     logits: &'a [f32],
-    /// Whether a block without a copy is masked.
-    sparse: bool,
     buffers: &'a mut RowBuffers,
 }
 
 impl<'a> Draft<'a> {
     /// Starts from `logits`; with `allowed`, every other token is masked.
     pub(crate) fn new(logits: &'a [f32], allowed: Option<&[u32]>, buffers: &'a mut RowBuffers) -> Self {
-        buffers.slots.clear();
-        buffers.slots.resize(logits.len().div_ceil(BLOCK), None);
-        buffers.copies.clear();
-        let mut draft = Self { logits, sparse: allowed.is_some(), buffers };
         let (whole, tail) = logits.as_chunks::<BLOCK>();
+        buffers.slots.clear();
+        buffers.slots.resize(whole.len(), if allowed.is_some() { Slot::Masked } else { Slot::Own });
+        buffers.slots.resize(logits.len().div_ceil(BLOCK), Slot::Masked);
+        buffers.copies.clear();
+        let mut draft = Self { logits, buffers };
         match allowed {
             Some(tokens) => tokens.iter().for_each(|&token| *draft.logit(token) = logits[token as usize]),
             None if tail.is_empty() => {}
@@ -57,16 +66,27 @@ impl<'a> Draft<'a> {
 
     /// Starts from the `logits` of the tokens in `mask`.
     pub(crate) fn within(logits: &'a [f32], mask: &Mask, buffers: &'a mut RowBuffers) -> Self {
-        let mut draft = Self::new(logits, Some(&[]), buffers);
-        for (index, logits) in logits.chunks(BLOCK / 2).enumerate() {
-            if let word @ 1.. = mask.word(index) {
-                let copies = &mut draft.copy(index / 2)[index % 2 * BLOCK / 2..];
-                for (bit, (copy, &logit)) in copies.iter_mut().zip(logits).enumerate() {
-                    *copy = if word & 1 << bit == 0 { f32::NEG_INFINITY } else { logit };
+        let mut draft = Self::new(logits, None, buffers);
+        dispatch!(Level::new(), simd => draft.keep_only(simd, mask));
+        draft
+    }
+
+    /// Only a block that `mask` splits is copied.
+    #[inline(always)]
+    fn keep_only<S: Simd>(&mut self, simd: S, mask: &Mask) {
+        let masked = f32x16::splat(simd, f32::NEG_INFINITY);
+        for block in 0..self.buffers.slots.len() {
+            match u64::from(mask.word(2 * block)) | u64::from(mask.word(2 * block + 1)) << 32 {
+                u64::MAX => {}
+                0 => self.buffers.slots[block] = Slot::Masked,
+                bits => {
+                    for (part, lanes) in self.copy(block).as_chunks_mut::<LANES>().0.iter_mut().enumerate() {
+                        let keep = mask32x16::from_bitmask(simd, bits >> (part * LANES) & 0xffff);
+                        keep.select(f32x16::load_array_ref(simd, lanes), masked).store_array(lanes);
+                    }
                 }
             }
         }
-        draft
     }
 
     /// Changes a logit, unless it is masked.
@@ -84,7 +104,7 @@ impl<'a> Draft<'a> {
     /// Ends the editing, with the one pass that reads every logit.
     pub(crate) fn finish(self) -> Result<Row<'a>, NotFinite> {
         let RowBuffers { slots, copies, maxima } = self.buffers;
-        let blocks = Blocks { shared: shared_blocks(self.logits, self.sparse), slots, copies };
+        let blocks = Blocks { own: self.logits.as_chunks().0, slots, copies };
         maxima.resize(slots.len(), 0.0);
         let max = dispatch!(Level::new(), simd => find_maxima(simd, blocks, maxima));
         if max.is_finite() { Ok(Row { blocks, maxima, max }) } else { Err(NotFinite) }
@@ -94,25 +114,25 @@ impl<'a> Draft<'a> {
         &mut self.copy(token as usize / BLOCK)[token as usize % BLOCK]
     }
 
+    #[inline(always)]
     fn copy(&mut self, block: usize) -> &mut Block {
         let RowBuffers { slots, copies, .. } = &mut *self.buffers;
-        let slot = *slots[block].get_or_insert_with(|| {
-            copies.push(*shared_blocks(self.logits, self.sparse).get(block).unwrap_or(&MASKED));
-            copies.len() as u32 - 1
-        });
-        &mut copies[slot as usize]
+        let index = match slots[block] {
+            Slot::Copy(index) => index as usize,
+            slot => {
+                copies.push(if slot == Slot::Own { self.logits.as_chunks().0[block] } else { MASKED });
+                copies.len() - 1
+            }
+        };
+        slots[block] = Slot::Copy(index as u32);
+        &mut copies[index]
     }
 }
 
-fn shared_blocks(logits: &[f32], sparse: bool) -> &[Block] {
-    if sparse { &[] } else { logits.as_chunks().0 }
-}
-
-/// A block is its copy, or else the model's own logits, or else masked.
 #[derive(Clone, Copy)]
 struct Blocks<'a> {
-    shared: &'a [Block],
-    slots: &'a [Option<u32>],
+    own: &'a [Block],
+    slots: &'a [Slot],
     copies: &'a [Block],
 }
 
@@ -120,8 +140,9 @@ impl<'a> Blocks<'a> {
     #[inline(always)]
     fn get(self, block: usize) -> &'a Block {
         match self.slots[block] {
-            Some(slot) => &self.copies[slot as usize],
-            None => self.shared.get(block).unwrap_or(&MASKED),
+            Slot::Own => &self.own[block],
+            Slot::Copy(index) => &self.copies[index as usize],
+            Slot::Masked => &MASKED,
         }
     }
 }
@@ -174,6 +195,10 @@ fn find_maxima<S: Simd>(simd: S, blocks: Blocks<'_>, maxima: &mut [f32]) -> f32 
     let mut sum = f32x16::splat(simd, 0.0);
     let mut greatest = f32x16::splat(simd, f32::NEG_INFINITY);
     for (block, maximum) in maxima.iter_mut().enumerate() {
+        if blocks.slots[block] == Slot::Masked {
+            *maximum = f32::NEG_INFINITY;
+            continue;
+        }
         let [a, b, c, d] = vectors(simd, blocks.get(block));
         let lanes = a.max(b).max(c.max(d));
         *maximum = lanes.reduce_max();

@@ -125,7 +125,8 @@ fn logprobs_are_the_log_softmax() {
         let log_total = logits.iter().map(|&logit| f64::from(logit).exp()).sum::<f64>().ln();
         let mut order: Vec<u32> = (0..size).collect();
         order.sort_by(|&a, &b| logits[b as usize].partial_cmp(&logits[a as usize]).unwrap());
-        let params = LogprobParams { top: random.usize(..=20), token_ids: vec![random.u32(..size), order[0]] };
+        let token_ids = (0..random.usize(1..50)).map(|_| random.u32(..size)).chain([order[0]]).collect();
+        let params = LogprobParams { top: random.usize(..=20), token_ids };
         let token = order[random.usize(..order.len().min(30))];
 
         let report = params.score(&logits, token, &mut scratch).unwrap();
