@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use llguidance::ParserFactory;
 use llguidance::api::TopLevelGrammar;
-use llguidance::toktrie::TokEnv;
+use llguidance::earley::SlicedBiasComputer;
+use llguidance::toktrie::{InferenceCapabilities, TokEnv};
 use russet_sampling::Grammar;
 
 use crate::lexicon::Environment;
@@ -16,6 +17,9 @@ use crate::{Constraint, GrammarError, Lexicon};
 const CACHE_ENTRIES: usize = 32;
 /// llguidance recurses once for each rule in a chain of rules, however long. Only what it uses is ever resident.
 const STACK_BYTES: usize = 512 << 20;
+/// Groups of tokens that a mask takes whole, without visiting each, where a pattern repeats a class that covers one.
+/// llguidance's own groups serve only strings of any characters.
+const WORD_SLICES: [&str; 2] = ["[a-z]{1,20}", "[A-Za-z ]{1,20}"];
 
 /// Compiles constraints, and remembers the latest.
 pub struct Compiler {
@@ -64,7 +68,9 @@ impl Compiler {
     fn build(&self, lark: &str) -> Result<Arc<dyn Grammar>, String> {
         let factory = self.factory.get_or_init(|| {
             let environment: TokEnv = Arc::new(Environment::new(Arc::clone(&self.lexicon)));
-            let mut factory = ParserFactory::new_simple(&environment).map_err(cause)?;
+            let slices = [SlicedBiasComputer::json_slices(), WORD_SLICES.map(String::from).into()].concat();
+            let mut factory =
+                ParserFactory::new(&environment, InferenceCapabilities::default(), &slices).map_err(cause)?;
             factory.quiet().limits_mut().verbose_errors = false;
             Ok(factory)
         });

@@ -35,7 +35,7 @@ impl Constraint {
         match self {
             _ if bytes > MAX_BYTES => refuse(&format!("has {bytes} bytes, but the limit is {MAX_BYTES}; shorten it")),
             Self::JsonSchema(Value::Bool(true)) => Self::JsonSchema(json!({})).lark(),
-            Self::JsonSchema(schema @ Value::Object(_)) => Ok(format!("start: %json {}", laid_out(schema.clone()))),
+            Self::JsonSchema(schema @ Value::Object(_)) => Ok(format!("start: %json {}", laid_out(schema))),
             Self::JsonSchema(_) => refuse("must hold a JSON Schema, which is an object"),
             Self::JsonObject => Self::JsonSchema(json!({"type": "object"})).lark(),
             Self::Regex(source) | Self::Grammar(source) if source.is_empty() => refuse("is empty; leave it out"),
@@ -55,7 +55,7 @@ impl Constraint {
 
     fn bytes(&self) -> usize {
         match self {
-            Self::JsonSchema(schema) => schema.to_string().len(),
+            Self::JsonSchema(schema) => compact(schema).len(),
             Self::JsonObject => 0,
             Self::Regex(source) | Self::Grammar(source) => source.len(),
             Self::Choice(choices) => choices.iter().map(|choice| choice.len() + 1).sum(),
@@ -69,16 +69,23 @@ pub(crate) fn literal(text: &str) -> String {
 }
 
 /// Allows one space after each `,` and `:`, and no other whitespace. That leaves no choice from one value to the next.
-fn laid_out(mut schema: Value) -> Value {
-    let layout =
-        [("whitespace_flexible", json!(false)), ("item_separator", json!(", ")), ("key_separator", json!(": "))];
-    let options = schema.as_object_mut().map(|schema| schema.entry("x-guidance").or_insert(json!({})));
-    if let Some(Value::Object(options)) = options {
-        for (name, value) in layout {
-            options.entry(name).or_insert(value);
-        }
+fn laid_out(schema: &Value) -> String {
+    const OPTIONS: &str = "x-guidance";
+    let Value::Object(keywords) = schema else { return compact(schema) };
+    let mut options = json!({"whitespace_flexible": false, "item_separator": ", ", "key_separator": ": "});
+    match keywords.get(OPTIONS) {
+        Some(Value::Object(own)) => own.iter().for_each(|(name, value)| options[name] = value.clone()),
+        Some(invalid) => options = invalid.clone(),
+        None => {}
     }
-    schema
+    let others = keywords.iter().filter(|(name, _)| *name != OPTIONS);
+    let others: String = others.map(|(name, value)| format!("{}:{},", json!(name), compact(value))).collect();
+    format!("{{{others}\"{OPTIONS}\":{options}}}")
+}
+
+/// Several times as fast as `to_string`, which writes through a formatter.
+fn compact(value: &Value) -> String {
+    serde_json::to_string(value).expect("a value has only string keys")
 }
 
 fn with_schemas_laid_out(mut lark: &str) -> String {
@@ -90,7 +97,7 @@ fn with_schemas_laid_out(mut lark: &str) -> String {
             let mut values = serde_json::Deserializer::from_str(after).into_iter();
             // What is not JSON is left for the Lark parser to judge.
             let Some(Ok(schema)) = values.next() else { break };
-            result += &format!(" {}", laid_out(schema));
+            result += &format!(" {}", laid_out(&schema));
             lark = &after[values.byte_offset()..];
         }
     }
