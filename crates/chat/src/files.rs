@@ -52,25 +52,40 @@ fn token_text(token: &Value) -> Option<&str> {
     token.as_str().or_else(|| token["content"].as_str()).filter(|text| !text.is_empty())
 }
 
-/// The source of the chat template, from the first of the three files that holds one.
+/// The source of the template for every chat, from the first of the three files that holds one.
 pub(crate) fn read_template(folder: &Path) -> Result<Option<String>, LoadError> {
     if let Some(source) = read_optional(&folder.join("chat_template.jinja"))? {
         return Ok(Some(source));
     }
-    for file in ["tokenizer_config.json", "chat_template.json"] {
+    // The first belongs to a vision model's processor. Its tokenizer's template may know nothing of images.
+    for file in ["chat_template.json", "tokenizer_config.json"] {
         let path = folder.join(file);
         match read_object(&path)?.remove("chat_template") {
             None | Some(Value::Null) => {}
             Some(Value::String(source)) => return Ok(Some(source)),
-            Some(named) => {
-                let default = named.as_array().into_iter().flatten().find(|entry| entry["name"] == "default");
-                let source = default.map_or(&named["default"], |entry| &entry["template"]).as_str();
+            Some(templates) => {
                 let problem = "`chat_template` holds no template named \"default\"";
-                return source.map(|source| Some(source.to_owned())).ok_or_else(|| LoadError::new(&path, problem));
+                return named(&templates, "default").map(Some).ok_or_else(|| LoadError::new(&path, problem));
             }
         }
     }
     Ok(None)
+}
+
+/// The source of the template for chats with tools, if they have one of their own.
+pub(crate) fn read_tool_template(folder: &Path) -> Result<Option<String>, LoadError> {
+    // Separate files replace all the templates of the config.
+    if folder.join("chat_template.jinja").exists() {
+        return read_optional(&folder.join("additional_chat_templates/tool_use.jinja"));
+    }
+    let config = read_object(&folder.join("tokenizer_config.json"))?;
+    Ok(config.get("chat_template").and_then(|templates| named(templates, "tool_use")))
+}
+
+/// Several templates are saved as a list of names and templates, or as an object.
+fn named(templates: &Value, name: &str) -> Option<String> {
+    let entry = templates.as_array().into_iter().flatten().find(|entry| entry["name"] == name);
+    entry.map_or(&templates[name], |entry| &entry["template"]).as_str().map(str::to_owned)
 }
 
 /// A file that does not exist is an empty object.

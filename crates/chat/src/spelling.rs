@@ -23,6 +23,8 @@ pub(crate) fn escape_breaks(text: &str) -> Cow<'_, str> {
 pub(crate) struct Spellings {
     sorted: Vec<String>,
     finder: AhoCorasick,
+    /// For each byte, whether a spelling starts with it.
+    initials: [bool; 256],
 }
 
 impl Spellings {
@@ -31,7 +33,9 @@ impl Spellings {
         let mut sorted: Vec<_> = special_tokens.filter(|text| text.chars().nth(1).is_some()).collect();
         sorted.push(BREAK.into());
         sorted.sort_unstable();
-        Ok(Self { finder: AhoCorasick::new(&sorted)?, sorted })
+        let mut initials = [false; 256];
+        sorted.iter().for_each(|spelling| initials[usize::from(spelling.as_bytes()[0])] = true);
+        Ok(Self { finder: AhoCorasick::new(&sorted)?, sorted, initials })
     }
 
     /// `text` with a break after the first character of each spelling.
@@ -53,7 +57,7 @@ impl Spellings {
     /// Where spellings start that the next part or message could finish.
     fn unfinished(&self, text: &str) -> impl Iterator<Item = usize> {
         let starts = text.len().saturating_sub(self.finder.max_pattern_len())..text.len();
-        starts.filter(move |&start| {
+        starts.filter(|&start| self.initials[usize::from(text.as_bytes()[start])]).filter(move |&start| {
             text.get(start..).is_some_and(|tail| {
                 let next = self.sorted.partition_point(|spelling| spelling.as_str() < tail);
                 self.sorted.get(next).is_some_and(|spelling| spelling.starts_with(tail))

@@ -76,7 +76,7 @@ impl TextStream {
         let hidden = self.skip_special_tokens && self.vocabulary.is_special(token);
         let bytes = self.vocabulary.bytes(token);
         let may_stop = hidden && !was_reasoning && self.tokens > self.min_tokens;
-        if let Some(stop) = self.search.exactly(bytes).filter(|_| may_stop) {
+        if may_stop && let Some(stop) = self.search.exactly(bytes) {
             let (pieces, earlier) = self.finish(true);
             return (pieces, earlier.or(Some(Stop::String(stop))));
         }

@@ -49,7 +49,7 @@ impl Text {
                 Err("this model's did not load, as the server's log explains")
             }
         };
-        let source = template.as_ref().map_or("", ChatTemplate::source);
+        let source = template.as_ref().map_or("", ChatTemplate::tool_source);
         let (tools, reasoning) = formats(settings, source);
         let formats = Formats::new(tools, reasoning, source, tokenizer.vocabulary()).ok_or(StartError::MixedParsers)?;
         Ok(Self { tokenizer, template, formats: Arc::new(formats) })

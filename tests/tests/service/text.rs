@@ -227,14 +227,31 @@ fn templates_are_found_in_all_three_files_in_order() {
         let template = ChatTemplate::load(folder_with(files).path(), &tokenizer).unwrap();
         template.map(|template| template.source().to_owned())
     };
-    let named = r#"{"chat_template": [{"name": "tool_use", "template": "x"}, {"name": "default", "template": "b"}]}"#;
+    let named = r#"{"chat_template": [{"name": "tool_use", "template": "x"}, {"name": "default", "template": "c"}]}"#;
     let files = [
         ("chat_template.jinja", "a"),
+        ("chat_template.json", r#"{"chat_template": "b"}"#),
         ("tokenizer_config.json", named),
-        ("chat_template.json", r#"{"chat_template": "c"}"#),
     ];
     let found: Vec<_> = (0..=3).map(|first| source(&files[first..])).collect();
     assert_eq!(found, [Some("a".into()), Some("b".into()), Some("c".into()), None]);
+}
+
+#[test]
+fn a_template_named_tool_use_renders_only_chats_with_tools() {
+    let (tokenizer, tool_use) = (small_tokenizer("byte-level.json", &json!({})), read("templates/tools.jinja"));
+    let listed = json!([{"name": "default", "template": "plain"}, {"name": "tool_use", "template": tool_use}]);
+    let in_config = folder_with(&[("tokenizer_config.json", &json!({"chat_template": listed}).to_string())]);
+    let in_files = folder_with(&[("chat_template.jinja", "plain")]);
+    fs::create_dir(in_files.path().join("additional_chat_templates")).unwrap();
+    fs::write(in_files.path().join("additional_chat_templates/tool_use.jinja"), &tool_use).unwrap();
+    let with_tools = Conversation { tools: vec![Tool { name: "clock".into(), ..Tool::default() }], ..hi() };
+    for folder in [in_config, in_files] {
+        let template = ChatTemplate::load(folder.path(), &tokenizer).unwrap().unwrap();
+        let text = |conversation: &Conversation| template.render(conversation, &tokenizer).unwrap().text();
+        assert_eq!((text(&hi()), text(&with_tools)), ("plain".into(), render(&tool_use, &with_tools).unwrap()));
+        assert_eq!((template.source(), template.tool_source()), ("plain", &*tool_use));
+    }
 }
 
 #[test]

@@ -84,7 +84,7 @@ impl Writer {
     }
 
     fn string(&mut self, text: &str) {
-        let quoted = serde_json::Value::from(text).to_string();
+        let quoted = serde_json::to_string(text).expect("any text is JSON");
         if !self.ensure_ascii {
             return self.text.push_str(&quoted);
         }

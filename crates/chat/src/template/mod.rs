@@ -29,6 +29,8 @@ pub struct ChatTemplate {
     engine: Engine,
     dialect: Dialect,
     joints: Joints,
+    /// What renders a conversation with tools instead.
+    for_tools: Option<Box<Self>>,
 }
 
 /// A prompt that remembers which of its spellings of special tokens were the client's, for
@@ -44,16 +46,20 @@ impl Rendered {
 }
 
 impl ChatTemplate {
-    /// Reads the template from `chat_template.jinja`, `tokenizer_config.json` or `chat_template.json`, in that order.
+    /// Reads the template from `chat_template.jinja`, `chat_template.json` or `tokenizer_config.json`, in that order.
+    /// One named `tool_use` beside it renders the conversations that have tools.
     pub fn load(folder: &Path, tokenizer: &Tokenizer) -> Result<Option<Self>, LoadError> {
-        let template = files::read_template(folder)?.map(|source| Self::new(source, tokenizer));
-        template.transpose().map_err(|error| LoadError::new(folder, format!("the chat template is invalid: {error}")))
+        let Some(source) = files::read_template(folder)? else { return Ok(None) };
+        let invalid = |error| LoadError::new(folder, format!("the chat template is invalid: {error}"));
+        // If that one is invalid, only tools are refused.
+        let for_tools = files::read_tool_template(folder)?.and_then(|source| Self::new(source, tokenizer).ok());
+        Ok(Some(Self { for_tools: for_tools.map(Box::new), ..Self::new(source, tokenizer).map_err(invalid)? }))
     }
 
     fn new(source: String, tokenizer: &Tokenizer) -> Result<Self, minijinja::Error> {
         let engine = Engine::new(&source, &tokenizer.named_tokens)?;
-        let template =
-            Self { dialect: Dialect::probe(&engine, &tokenizer.spellings), engine, source, joints: Joints::default() };
+        let dialect = Dialect::probe(&engine, &tokenizer.spellings);
+        let template = Self { source, engine, dialect, joints: Joints::default(), for_tools: None };
         Ok(Self { joints: Joints::probe(&template, tokenizer), ..template })
     }
 
@@ -62,10 +68,19 @@ impl ChatTemplate {
         &self.source
     }
 
+    /// The template that shows tools, and so the formats of calls and reasoning.
+    pub fn tool_source(&self) -> &str {
+        &self.for_tools.as_deref().unwrap_or(self).source
+    }
+
+    fn chosen_for(&self, conversation: &Conversation) -> &Self {
+        self.for_tools.as_deref().filter(|_| !conversation.tools.is_empty()).unwrap_or(self)
+    }
+
     /// The positions in `ids`, the prompt for `conversation`, at which a user's text or a reply is about to start, in
     /// ascending order. Another chat with the same instructions, an edited turn and the next turn part from it there.
     pub fn turn_starts(&self, conversation: &Conversation, ids: &[u32], tokenizer: &Tokenizer) -> Vec<usize> {
-        self.joints.find(conversation, ids, tokenizer.vocabulary())
+        self.chosen_for(conversation).joints.find(conversation, ids, tokenizer.vocabulary())
     }
 
     /// The prompt for a conversation, with the model's placeholder once for each image.
@@ -78,6 +93,7 @@ impl ChatTemplate {
             tools,
             reasoning_effort,
         } = conversation;
+        let Self { engine, dialect, .. } = self.chosen_for(conversation);
         let generation_prompt = add_generation_prompt.unwrap_or(!continue_final_message);
         if generation_prompt && *continue_final_message {
             return Err(RenderError::ContinueAndGenerate);
@@ -85,7 +101,7 @@ impl ChatTemplate {
         if let Some(name) = RESERVED.into_iter().find(|&name| template_kwargs.contains_key(name)) {
             return Err(RenderError::ReservedVariable(name));
         }
-        if !self.dialect.tools.shows_tools {
+        if !dialect.tools.shows_tools {
             let is_about_tools = |message: &Message| message.role == Role::Tool || !message.tool_calls.is_empty();
             if !tools.is_empty() {
                 return Err(RenderError::ToolsHidden);
@@ -94,16 +110,16 @@ impl ChatTemplate {
             }
         }
         let spellings = &tokenizer.spellings;
-        let mut turns = self.dialect.adapt(messages, spellings);
+        let mut turns = dialect.adapt(messages, spellings);
         let last = turns.last_mut().ok_or(RenderError::NoMessages)?;
         let open = if *continue_final_message { Some(leave_open(last)?) } else { None };
 
         let messages = turns.into_iter().map(Turn::into_value).collect();
-        let own = self.dialect.tools.tools(tools, spellings).into_iter();
+        let own = dialect.tools.tools(tools, spellings).into_iter();
         let own = own.chain(reasoning_effort.iter().copied().flat_map(effort_variables));
         let clients = template_kwargs.iter().map(|(name, value)| (name.as_str(), protected(value, spellings)));
         let variables = own.map(|(name, value)| (name as &str, value)).chain(clients);
-        let text = self.engine.render(messages, generation_prompt, variables).map_err(|error| {
+        let text = engine.render(messages, generation_prompt, variables).map_err(|error| {
             let message = error.detail().map_or_else(|| error.kind().to_string().into(), Cow::Borrowed);
             RenderError::Template(message.replace(BREAK, "").chars().take(500).collect())
         })?;

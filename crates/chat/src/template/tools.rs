@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use minijinja::Value;
-use serde_json::{Map, json};
+use serde_json::json;
 
 use super::dialect::Turn;
 use super::engine::Engine;
@@ -85,10 +85,18 @@ impl ToolDialect {
     pub(super) fn tools(self, tools: &[Tool], spellings: &Spellings) -> Option<(&'static str, Value)> {
         let described = tools.iter().map(|Tool { name, description, parameters, strict }| {
             let description = description.as_deref().or(self.needs_description.then_some(""));
-            let keys = [("name", json!(name)), ("description", json!(description)), ("parameters", json!(parameters))];
-            let keys = keys.into_iter().chain([("strict", json!(strict))]).filter(|(_, value)| !value.is_null());
-            let function: Map<_, _> = keys.map(|(key, value)| (key.to_owned(), value)).collect();
-            protected(&json!({"type": "function", "function": function}), spellings)
+            let text = |text: &str| Value::from(spellings.protect(text));
+            let keys = [
+                ("name", Some(text(name))),
+                ("description", description.map(text)),
+                (
+                    "parameters",
+                    parameters.as_ref().filter(|schema| !schema.is_null()).map(|it| protected(it, spellings)),
+                ),
+                ("strict", strict.map(Value::from)),
+            ];
+            let function = Value::from_pairs(keys.into_iter().filter_map(|(key, value)| Some((key, value?))));
+            Value::from_pairs([("type", "function".into()), ("function", function)])
         });
         (!tools.is_empty()).then(|| ("tools", described.collect()))
     }
