@@ -35,3 +35,17 @@ class LoadGenerator(unittest.TestCase):
         self.assertAlmostEqual(http["prompt_tokens"], 2 * 410, delta=60)
         for field in ("prompt_tokens", "output_tokens", "copied_share"):
             self.assertEqual(http[field], grpc[field], field)
+
+    def test_every_interface_sends_a_feature_with_the_plain_requests_tokens(self) -> None:
+        # The command fails if the server's counts differ between the two.
+        for arguments, new_and_output in [
+            ("chat-logprobs", (0, 32)),
+            ("chat --api responses", (0, 32)),
+            ("chat --api messages", (0, 32)),
+            ("schema --grpc", (0, 32)),
+            ("prompt-logprobs --api sglang", (256, 2)),
+        ]:
+            with self.subTest(arguments):
+                [report] = self.reports("--clients", "2", "--rounds", "1", "--feature", *arguments.split())
+                self.assertEqual((report["new_tokens"], report["output_tokens"]), new_and_output)
+                self.assertAlmostEqual(report["ratios"][0] * report["plain_seconds"][0], report["seconds"][0], places=2)

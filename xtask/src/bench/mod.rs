@@ -31,7 +31,8 @@ pub use self::models::{checkpoint, mlx_python};
 use self::peer::Peer;
 use self::plan::{Model, Plan, Suite};
 use self::results::{Results, Row, Spread, Table};
-use crate::shell::{cargo, output, root, run, target};
+use crate::profile::Profile;
+use crate::shell::{output, root, target};
 
 /// The arguments of `cargo xtask bench`.
 #[derive(clap::Args)]
@@ -120,7 +121,7 @@ pub fn bench(options: &Options) -> Result<()> {
         Model::Random(shape) => random::checkpoint(&shape),
     };
     let models = plans.iter().map(model).collect::<Result<Vec<_>>>()?;
-    let russet = options.russet.clone().map_or_else(build_russet, Ok)?;
+    let russet = options.russet.clone().map_or_else(|| Profile::Release.russet(), Ok)?;
 
     let json = target().join("bench/results.json");
     let mut results = Results::default();
@@ -167,11 +168,6 @@ fn plans(options: &Options, device: Device) -> Result<Vec<Plan>> {
     }
     plans.retain(|plan| !plan.cases.is_empty());
     Ok(plans)
-}
-
-fn build_russet() -> Result<PathBuf> {
-    run(cargo().args(["build", "--release", "--bin", "russet"]))?;
-    Ok(target().join("release/russet"))
 }
 
 /// Publishes the table after each round, so that an interrupted run keeps the rounds that it finished.

@@ -2,7 +2,7 @@
 
 use std::sync::Barrier;
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::TryStreamExt;
@@ -13,6 +13,9 @@ use super::wire::{self, Api};
 use crate::client::{Client, LABELS};
 use crate::grpc::{self, GrpcClient};
 use crate::http::HttpClient;
+
+/// Before each run, so that it finds the server at rest, whatever came before.
+const PAUSE: Duration = Duration::from_millis(15);
 
 /// What one client asks, in no interface's spelling.
 #[derive(Clone, Debug)]
@@ -46,6 +49,7 @@ impl Route<'_> {
     /// Makes each call from a client of its own. Returns the seconds until the last reply ended, and all their tokens.
     pub fn time(&self, calls: Vec<Call>) -> Result<(f64, Counts)> {
         let exchanges = calls.into_iter().map(|call| self.prepare(call)).collect::<Result<Vec<_>>>()?;
+        thread::sleep(PAUSE);
         let gate = &Barrier::new(exchanges.len());
         let run = |exchange: Exchange| {
             gate.wait();

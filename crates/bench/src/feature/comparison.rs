@@ -18,6 +18,8 @@ const LONG_TOKENS: usize = 8000;
 /// For one request and for several: the tokens of a reply, and the runs of which a round is the median.
 const ALONE: (usize, usize) = (32, 3);
 const TOGETHER: (usize, usize) = (16, 1);
+/// After a long prompt a step takes five times as long.
+const LONG_REPLY_TOKENS: usize = 8;
 /// For a feature that [reads](Feature::reads): the new items of all clients, the tokens of each, and the new tokens
 /// that they all follow.
 const ITEMS: usize = 64;
@@ -44,6 +46,7 @@ pub struct Report {
 /// A feature on a route, and the server that answers the plain request.
 pub struct Comparison<'a> {
     feature: Feature,
+    long: bool,
     route: &'a Route<'a>,
     plain: Route<'a>,
     tokenizer: &'a HttpClient,
@@ -63,7 +66,15 @@ impl<'a> Comparison<'a> {
         let mut prompt = input.prompt(long, bytes);
         feature.adapt(&mut prompt);
         let tokens = tokenize(plain, &prompt)?;
-        Ok(Self { feature, route, plain: Route::Http(plain.clone(), Api::Openai), tokenizer: plain, prompt, tokens })
+        Ok(Self {
+            feature,
+            long,
+            route,
+            plain: Route::Http(plain.clone(), Api::Openai),
+            tokenizer: plain,
+            prompt,
+            tokens,
+        })
     }
 
     /// Alternates the two sides, after a run that fills the caches.
@@ -71,6 +82,7 @@ impl<'a> Comparison<'a> {
         let feature = self.feature;
         let clients = clients.next_multiple_of(feature.choices());
         let (tokens, runs) = if clients == feature.choices() { ALONE } else { TOGETHER };
+        let tokens = if self.long { LONG_REPLY_TOKENS } else { tokens };
         let (tokens, items) = if feature.reads() { (1, ITEMS.div_ceil(clients)) } else { (tokens, 0) };
         let mut endings = self.endings(clients, items, random)?;
         self.time(&endings, 1, true, random)?;

@@ -160,3 +160,22 @@ pub fn counts(body: &[u8]) -> Result<Counts> {
     }
     bail!("the reply has no usage count")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_apis_last_usage_is_found() {
+        for reply in [
+            "data: {\"usage\":null}\n\ndata: {\"usage\":{\"prompt_tokens\":5,\"completion_tokens\":2}}\n\ndata: [DONE]\n",
+            "event: a\ndata: {\"response\":{\"usage\":{\"input_tokens\":5,\"output_tokens\":2}}}\n\n",
+            "data: {\"usage\":{\"input_tokens\":1,\"cache_read_input_tokens\":4,\"output_tokens\":2}}\n\ndata: {}\n",
+            "{\"meta_info\":{\"prompt_tokens\":5,\"completion_tokens\":2}}",
+        ] {
+            assert_eq!(counts(reply.as_bytes()).unwrap(), Counts { prompt: 5, output: 2 }, "{reply}");
+        }
+        let failed = counts(b"data: {\"usage\":{}}\n\ndata: {\"error\":\"full\"}\n").unwrap_err();
+        assert!(failed.to_string().contains("full"), "{failed}");
+    }
+}
