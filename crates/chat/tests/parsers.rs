@@ -397,6 +397,20 @@ proptest! {
 }
 
 #[test]
+fn a_tag_that_is_cut_short_after_a_call_is_not_text() {
+    let (json, xml) = ("<tool_call>\n{\"name\": \"f\", \"arguments\": {\"s\": \"a", "<tool_call>\n<function=f>\n");
+    for (format, start, rest, arguments) in [
+        (Hermes, json, "\"}}\n</tool_call", r#"{"s": "a"}"#),
+        (Hermes, json, "\"}}</tool_call>\n<tool_", r#"{"s": "a"}"#),
+        (Hermes, json, "</tool", r#"{"s": "a</tool"#),
+        (Xml, xml, "<param", "{"),
+        (Xml, xml, "</function>\n</tool_c", "{}"),
+    ] {
+        Run { cut: true, ..run(format) }.gives(&format!("{start}{rest}"), &merged("", "", &[("f", arguments)]));
+    }
+}
+
+#[test]
 fn a_special_token_as_a_stop_string_does_not_end_the_reasoning() {
     let mut run = run(Harmony);
     run.options.stop = StopStrings::new(["<|end|>".to_owned()]);

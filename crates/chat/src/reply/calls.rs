@@ -66,6 +66,18 @@ impl Calls {
         }
     }
 
+    /// Whether nothing but a call has been reported since the last text.
+    pub(super) fn follows_call(&self) -> bool {
+        self.last == Last::Call
+    }
+
+    /// Takes part of a marker that was cut short. It is dropped, unless it can continue the open call's arguments.
+    pub(super) fn push_fragment(&mut self, atom: Atom, out: &mut Output) {
+        if let Some(syntax) = self.syntax.as_mut().filter(|_| self.held.is_empty()) {
+            syntax.push(atom, &self.reply, out);
+        }
+    }
+
     /// Ends the open call, if there is one, and releases what is held, unless it only trails a call.
     pub(super) fn finish(&mut self, cut: bool, out: &mut Output) {
         if let Some(mut syntax) = self.syntax.take() {

@@ -121,7 +121,10 @@ impl Parser {
 
     /// Releases all that is held back. A call that was `cut` short is left as it is.
     pub(crate) fn finish(&mut self, cut: bool, out: &mut Output) {
-        self.scanner.flush(|atom| self.sections.push(atom, out));
+        self.scanner.flush(|atom| match &mut self.sections {
+            Sections::Tagged(_, calls) if cut && calls.follows_call() => calls.push_fragment(atom, out),
+            sections => sections.push(atom, out),
+        });
         match &mut self.sections {
             Sections::Tagged(think, calls) => {
                 think.finish(calls, out);
