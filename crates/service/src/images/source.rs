@@ -34,6 +34,10 @@ pub(super) fn embedded_file(url: &str) -> Result<Arc<[u8]>, &'static str> {
             );
         }
     };
+    // The usual form takes one pass. A conversation sends all its images again with every turn.
+    if is_base64 && let Ok(file) = STANDARD_NO_PAD.decode(data.trim_end_matches('=')) {
+        return Ok(file.into());
+    }
     let mut bytes: Vec<u8> = std::borrow::Cow::from(percent_decode_str(data)).into_owned();
     if !is_base64 {
         return Ok(bytes.into());
