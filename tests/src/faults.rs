@@ -190,6 +190,10 @@ impl<B: Backend> Backend for Faulty<B> {
         Ok(self.faults.wrap(self.inner.sibling()?))
     }
 
+    fn share_work(&self, count: usize, task: &(dyn Fn(usize) + Sync)) {
+        self.inner.share_work(count, task);
+    }
+
     fn begin(&mut self, batch: &Batch<'_>) -> Result<B::Step> {
         self.doom = self.faults.doom();
         self.inner.begin(&Batch { selections: batch.selections.filter(|_| !self.feigns_pipeline), ..*batch })

@@ -5,20 +5,21 @@ use std::error::Error;
 use std::ops::Range;
 use std::sync::Arc;
 
+use russet_kernels::Backend;
 use russet_sampling::{Draw, LogprobParams, NotFinite, Sampler, Scratch, TokenLogprobs};
 use russet_scheduler::SequenceId;
 
 use crate::guide::Guide;
 use crate::images::{Keys, PromptImages};
 use crate::outbox::{Address, Outbox};
-use crate::runner::{NO_TOKEN, Rows};
+use crate::runner::{NO_TOKEN, Rows, Runner};
 use crate::speculation::History;
 use crate::{Capabilities, Counters, DraftCounts, Event, FinishReason, ImageProgress, Request};
 
 pub(crate) type Jobs = BTreeMap<SequenceId, Job>;
 
 /// Why one request cannot go on.
-type Failure = Box<dyn Error>;
+pub(crate) type Failure = Box<dyn Error + Send + Sync>;
 
 /// What a span did for a request.
 #[derive(Default)]
@@ -118,22 +119,34 @@ impl Job {
         self.sampler.plain_draw(generated).filter(|_| self.logprobs.is_none() && self.guide.leaves_free(generated))
     }
 
-    /// Takes the result of a span that ended with `drafts`, and has one of `rows` for each position in `outputs`.
+    /// Reports the prompt tokens that a span has predicted, and takes their rows from its `rows`, of which there is one
+    /// for each position in `outputs`.
+    pub(crate) fn score_prompt<B: Backend>(
+        &self,
+        outputs: Range<usize>,
+        rows: &mut Rows<'_>,
+        runner: &Runner<B>,
+        outbox: &mut Outbox,
+    ) -> Result<(), Failure> {
+        let scored = self.prompt.get(outputs.start + 1..self.prompt.len().min(outputs.end + 1)).unwrap_or_default();
+        if let (Rows::Logits(logits, width), false) = (rows.split_off(scored.len()), scored.is_empty()) {
+            let (params, rows) = (&self.prompt_logprobs, logits.chunks_exact(width).zip(scored).collect());
+            let scores = runner.share(rows, |(logits, &token), scratch| params.score(logits, token, scratch));
+            outbox.post(&self.address, Event::PromptLogprobs(scores.into_iter().collect::<Result<_, _>>()?));
+        }
+        Ok(())
+    }
+
+    /// Takes the rest of the rows of that span, which ended with `drafts`.
     pub(crate) fn absorb(
         &mut self,
         outputs: Range<usize>,
         drafts: &[u32],
-        mut rows: Rows<'_>,
+        rows: Rows<'_>,
         scratch: &mut Scratch,
         outbox: &mut Outbox,
     ) -> Result<Outcome, Failure> {
         let length = self.prompt.len();
-        let scored = self.prompt.get(outputs.start + 1..length.min(outputs.end + 1)).unwrap_or_default();
-        if let (Rows::Logits(logits, width), false) = (rows.split_off(scored.len()), scored.is_empty()) {
-            let score = |(logits, &token)| self.prompt_logprobs.score(logits, token, scratch);
-            let scores = logits.chunks_exact(width).zip(scored).map(score).collect::<Result<_, _>>()?;
-            outbox.post(&self.address, Event::PromptLogprobs(scores));
-        }
         if length.min(outputs.end) > self.processed {
             self.report_progress(length.min(outputs.end), outbox);
         }

@@ -62,6 +62,10 @@ impl Outbox {
         self.0.push((address.clone(), event));
     }
 
+    pub(crate) fn append(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
     /// The submissions that have events here, and whose readers are behind even without those. Each of those readers
     /// will send [`CaughtUp`](crate::handle::Command::CaughtUp) if it reads on.
     pub(crate) fn find_slow_readers(&self) -> Vec<Range<SequenceId>> {

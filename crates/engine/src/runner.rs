@@ -1,6 +1,8 @@
 //! A model on its backend, with failures contained.
 
+use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
 
 use russet_kernels::{Backend, Batch, Error, Input, Output, Result, Selection, Span};
 use russet_model::Model;
@@ -70,16 +72,16 @@ impl<B: Backend> Runner<B> {
     }
 
     /// Runs one token of no sequence, to see whether the backend still works. Without memory for it, that is assumed.
-    pub(crate) fn probe(&mut self, scratch: &mut Scratch) -> Result<()> {
+    pub(crate) fn probe(&mut self) -> Result<()> {
         let state = self.backend.create();
         let spans = [Span::new(state, 0, Input::Tokens(&[0]), 1)];
-        let result = if self.backend.reserve(state, 1) { self.guess(&spans, false, scratch).map(drop) } else { Ok(()) };
+        let result = if self.backend.reserve(state, 1) { self.guess(&spans, false).map(drop) } else { Ok(()) };
         self.backend.release(state);
         result
     }
 
     /// Runs `spans`, and gives the likeliest token of each output row. A row that has none gives token zero.
-    pub(crate) fn guess(&mut self, spans: &[Span<'_>], tentative: bool, scratch: &mut Scratch) -> Result<Vec<u32>> {
+    pub(crate) fn guess(&mut self, spans: &[Span<'_>], tentative: bool) -> Result<Vec<u32>> {
         let batch = Batch { spans, selections: None, tentative };
         let selections = vec![selection(GREEDY); batch.outputs()];
         let flight = self.submit(&Batch { selections: self.pipelined.then_some(&selections), ..batch })?;
@@ -87,12 +89,23 @@ impl<B: Backend> Runner<B> {
             Output::Tokens(tokens) => {
                 tokens.into_iter().map(|token| if token == NO_TOKEN { 0 } else { token }).collect()
             }
-            Output::Logits(logits) => logits
-                .as_ref()
-                .chunks_exact(self.vocab_size)
-                .map(|row| GREEDY.pick(row, scratch).unwrap_or(0))
-                .collect(),
+            Output::Logits(logits) => {
+                let rows = logits.as_ref().chunks_exact(self.vocab_size).collect();
+                self.share(rows, |row, scratch| GREEDY.pick(row, scratch).unwrap_or(0))
+            }
         })
+    }
+
+    /// Maps `items` on the backend's threads, which are idle between steps.
+    pub(crate) fn share<T: Send, R: Send>(&self, items: Vec<T>, work: impl Fn(T, &mut Scratch) -> R + Sync) -> Vec<R> {
+        thread_local!(static SCRATCH: RefCell<Scratch> = RefCell::default());
+        const ONCE: &str = "a backend runs each task once";
+        let slots: Vec<_> = items.into_iter().map(|item| Mutex::new((Some(item), None))).collect();
+        self.backend.share_work(slots.len(), &|index| {
+            let (item, result) = &mut *slots[index].try_lock().expect(ONCE);
+            *result = item.take().map(|item| SCRATCH.with_borrow_mut(|scratch| work(item, scratch)));
+        });
+        slots.into_iter().map(|slot| slot.into_inner().ok().and_then(|(_, result)| result).expect(ONCE)).collect()
     }
 }
 

@@ -1,4 +1,4 @@
-//! A matcher that runs on the engine's thread only while it is quick.
+//! A matcher that runs between two steps only while it is quick.
 //!
 //! A usual mask takes less time than handing it to another thread would, with every core busy in kernels. So each
 //! sequence earns some of the engine's time with each token, and finds its masks elsewhere once it has spent more.

@@ -1,6 +1,7 @@
-//! Interrupts a mask that holds up the engine's thread.
+//! Interrupts a mask that holds up a step.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::ThreadId;
 use std::time::Duration;
 
 /// Work is interrupted after more than one of these, and at most two.
@@ -8,46 +9,50 @@ const TICK: Duration = Duration::from_millis(10);
 /// The ticks without work after which the watching thread ends.
 const IDLE_TICKS: usize = 100;
 
-/// Guards the work of one thread.
+/// Guards the work of any number of threads.
 #[derive(Clone, Default)]
 pub(crate) struct Watchdog(Arc<Mutex<Watch>>);
 
 #[derive(Default)]
 struct Watch {
-    /// Present while work is running and has not been interrupted.
-    interrupt: Option<Box<dyn Fn() + Send>>,
-    /// The ticks since the latest work began.
-    ticks: usize,
-    watching: bool,
+    /// What is running and has not been interrupted.
+    works: Vec<Work>,
+    /// Counts the ticks.
+    now: usize,
+    /// The tick at which the watching thread is to end, if there is one.
+    end: Option<usize>,
+}
+
+struct Work {
+    thread: ThreadId,
+    start: usize,
+    interrupt: Box<dyn Fn() + Send>,
 }
 
 impl Watchdog {
     /// Does `work`, unless `interrupt` had to be called.
     pub(super) fn guard<T>(&self, interrupt: Box<dyn Fn() + Send>, work: impl FnOnce() -> T) -> Option<T> {
-        let mut watch = self.lock();
-        if !watch.watching {
+        let (mut watch, thread) = (self.lock(), std::thread::current().id());
+        if watch.end.is_none() {
             let watchdog = self.clone();
             std::thread::Builder::new().name("russet-watchdog".into()).spawn(move || watchdog.watch()).ok()?;
         }
-        *watch = Watch { interrupt: Some(interrupt), ticks: 0, watching: true };
+        let start = watch.now;
+        watch.end = Some(start + IDLE_TICKS);
+        watch.works.push(Work { thread, start, interrupt });
         drop(watch);
         let result = work();
-        self.lock().interrupt.take().map(|_| result)
+        self.lock().works.extract_if(.., |work| work.thread == thread).next().map(|_| result)
     }
 
     fn watch(&self) {
         loop {
             std::thread::sleep(TICK);
-            let mut watch = self.lock();
-            watch.ticks += 1;
-            if watch.ticks == IDLE_TICKS {
-                watch.watching = false;
+            let Watch { works, now, end } = &mut *self.lock();
+            *now += 1;
+            works.extract_if(.., |work| *now > work.start + 1).for_each(|work| (work.interrupt)());
+            if end.take_if(|end| end == now).is_some() {
                 return;
-            }
-            if watch.ticks > 1
-                && let Some(interrupt) = watch.interrupt.take()
-            {
-                interrupt();
             }
         }
     }

@@ -1,7 +1,7 @@
 //! The images of one request.
 
 use std::ops::Range;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use russet_checkpoint::Vision;
 use russet_model::vision::{Layout, LayoutError, SpanImages};
@@ -12,7 +12,7 @@ pub(super) struct Slot {
     pub key: Key,
     pub image: RequestImage,
     /// Held from when they are supplied until the image's last position has been submitted.
-    pub rows: Option<Rc<Vec<f32>>>,
+    pub rows: Option<Arc<Vec<f32>>>,
 }
 
 pub(crate) struct PromptImages {

@@ -15,7 +15,6 @@ mod rounds;
 use std::time::Instant;
 
 use russet_kernels::{Backend, Result};
-use russet_sampling::Scratch;
 
 use self::depth::{Offer, Timings};
 use self::lookup::Lookup;
@@ -76,12 +75,11 @@ pub(crate) struct Speculator {
     timings: Timings,
     /// When the last step ended, moved on by the drafters' time since; `None` after other work or none.
     lap_start: Option<Instant>,
-    scratch: Scratch,
 }
 
 impl Speculator {
     pub(crate) fn new(options: Speculation, model: Option<Drafter>) -> Self {
-        Self { options, model, timings: Timings::default(), lap_start: None, scratch: Scratch::default() }
+        Self { options, model, timings: Timings::default(), lap_start: None }
     }
 
     /// Whether the step after `in_flight` is likely to gain more from drafts than from being submitted ahead.
@@ -205,15 +203,15 @@ impl Speculator {
             Chain { state: span.state, tokens: vec![tokens[start]], start, coordinate, depth: order.depth }
         });
         let mut chains: Vec<_> = chains.collect();
-        let (scratch, costs) = (&mut self.scratch, &mut self.timings.rounds);
+        let costs = &mut self.timings.rounds;
         match &mut device.draft_model {
             Some(model) => {
                 let count = &mut counters.draft_model_steps;
-                model.draft(&mut chains, &sequences, &mut Rounds { scratch, costs, count })?;
+                model.draft(&mut chains, &sequences, &mut Rounds { costs, count })?;
             }
             None => {
                 let count = &mut counters.tentative_steps;
-                Rounds { scratch, costs, count }.extend(&mut device.runner, &mut chains, true)?;
+                Rounds { costs, count }.extend(&mut device.runner, &mut chains, true)?;
             }
         }
         self.lap_start = self.lap_start.map(|start| start + started.elapsed());

@@ -3,7 +3,6 @@
 use std::time::Instant;
 
 use russet_kernels::{Backend, Coordinates, Input, Result, Span, StateId};
-use russet_sampling::Scratch;
 
 use super::costs::Costs;
 use crate::runner::Runner;
@@ -22,7 +21,6 @@ pub(super) struct Chain {
 
 /// What rounds work with, beside their model.
 pub(super) struct Rounds<'a> {
-    pub scratch: &'a mut Scratch,
     pub costs: &'a mut Costs,
     /// Counts them.
     pub count: &'a mut u64,
@@ -53,7 +51,7 @@ impl Rounds<'_> {
     /// One round, which gives a guess for each output row.
     pub fn run<B: Backend>(&mut self, runner: &mut Runner<B>, spans: &[Span<'_>], tentative: bool) -> Result<Vec<u32>> {
         let started = Instant::now();
-        let guesses = runner.guess(spans, tentative, self.scratch)?;
+        let guesses = runner.guess(spans, tentative)?;
         // Catching up on a prompt is paid once, and says nothing about the next round.
         if spans.iter().all(|span| span.rows() <= super::MAX_DRAFTS) {
             self.costs.record(spans.len(), started.elapsed().as_secs_f64());

@@ -52,7 +52,7 @@ impl<B: Encoder> Worker<B> {
         }
         let works = PROBE_DELAYS.into_iter().any(|delay| {
             std::thread::sleep(delay);
-            self.scheduler.store().runner.probe(&mut self.scratch).is_ok()
+            self.scheduler.store().runner.probe().is_ok()
         });
         if !works {
             tracing::error!("the backend cannot run even one token any more, so the engine stops");

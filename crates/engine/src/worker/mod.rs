@@ -3,13 +3,13 @@
 mod commands;
 mod failures;
 mod pauses;
+mod results;
 
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Receiver, Sender};
 use std::sync::{Arc, PoisonError};
 
-use russet_kernels::{Encoder, Error, Output};
-use russet_sampling::Scratch;
+use russet_kernels::Encoder;
 use russet_scheduler::SequenceId;
 use tokio::sync::watch;
 
@@ -18,12 +18,12 @@ use crate::device::{Scheduler, Step};
 use crate::guide::Watchdog;
 use crate::handle::{Command, Shared};
 use crate::images::{Failure, Images};
-use crate::job::{Job, Jobs, Outcome};
+use crate::job::{Job, Jobs};
 use crate::load::Loaded;
 use crate::outbox::Outbox;
-use crate::runner::{Flight, Rows};
+use crate::runner::Flight;
 use crate::speculation::Speculator;
-use crate::{Capabilities, Counters, Event};
+use crate::{Capabilities, Counters};
 
 pub(crate) struct Worker<B: Encoder> {
     /// Dropped first, so that health fails before any request does.
@@ -40,7 +40,6 @@ pub(crate) struct Worker<B: Encoder> {
     pauses: Pauses,
     /// The number of failed steps when the backend was last seen to work.
     survived_failures: u64,
-    scratch: Scratch,
     outbox: Outbox,
     counters: Counters,
     shared: Arc<Shared>,
@@ -57,7 +56,7 @@ impl<B: Encoder> Worker<B> {
         life: watch::Sender<()>,
     ) -> Self {
         let Loaded { scheduler, speculator, images, capabilities } = loaded;
-        let (jobs, scratch, outbox, counters) = Default::default();
+        let (jobs, outbox, counters) = Default::default();
         Self {
             _life: life,
             images,
@@ -68,7 +67,6 @@ impl<B: Encoder> Worker<B> {
             jobs_with_images: 0,
             pauses: Pauses::default(),
             survived_failures: 0,
-            scratch,
             outbox,
             counters,
             shared,
@@ -167,46 +165,6 @@ impl<B: Encoder> Worker<B> {
             self.jobs.entry(span.id).and_modify(|job| job.release_images(span.positions.end));
         }
         Some((step, flight))
-    }
-
-    /// Waits for a step and hands its rows to their requests, or else fails those.
-    fn collect(&mut self, (step, flight): (Step, Flight<B>)) -> Result<(), Error> {
-        let output = self.scheduler.store().runner.collect(flight).inspect_err(|error| self.fail(&step, error))?;
-        let mut rows = match &output {
-            Output::Logits(logits) => Rows::Logits(logits.as_ref(), self.capabilities.vocab_size),
-            Output::Tokens(tokens) => Rows::Tokens(tokens),
-        };
-        for span in &step.spans {
-            let own_rows = rows.split_off(span.outputs);
-            // A request may have ended while the step was in flight.
-            let Some(job) = self.jobs.get_mut(&span.id) else { continue };
-            match job.absorb(span.output_positions(), step.drafts(span), own_rows, &mut self.scratch, &mut self.outbox)
-            {
-                Ok(outcome) => {
-                    job.history.record(span.drafts, outcome.accepted, &mut self.counters);
-                    self.advance(span.id, outcome, span.drafts > 0);
-                }
-                Err(error) => self.abort(span.id, error.to_string().into()),
-            }
-        }
-        self.publish();
-        self.speculator.lap(&step);
-        Ok(())
-    }
-
-    fn advance(&mut self, id: SequenceId, outcome: Outcome, had_drafts: bool) {
-        outcome.tokens.iter().for_each(|&token| self.scheduler.push(id, token));
-        self.counters.generated_tokens += outcome.tokens.len() as u64;
-        self.scheduler.hold(id, self.jobs[&id].guide.is_waiting());
-        if had_drafts {
-            self.scheduler.settle(id);
-        }
-        if let Some(reason) = outcome.finish
-            && let Some(job) = self.close(id)
-        {
-            self.scheduler.finish(id);
-            self.outbox.post(&job.address, Event::Finished { reason, preemptions: job.preemptions });
-        }
     }
 
     /// Frees a request's place in the queue, if it still has one.

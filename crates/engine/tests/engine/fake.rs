@@ -170,6 +170,10 @@ impl Backend for Fake {
         Ok(Self { vocab_size, pipelined, cues: self.sibling_cues.clone(), ..Self::default() })
     }
 
+    fn share_work(&self, count: usize, task: &(dyn Fn(usize) + Sync)) {
+        (0..count).rev().for_each(task);
+    }
+
     fn begin(&mut self, batch: &Batch<'_>) -> Result<Step> {
         let number = self.log.lock().unwrap().len();
         self.log.lock().unwrap().push(batch.spans.iter().map(|span| (span.start, span.rows(), span.outputs)).collect());
