@@ -21,7 +21,7 @@ use russet_tests::models::{TINY, argument};
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
 use crate::client::{Crowd, Tally};
-use crate::question::{Answer, Question, Route};
+use crate::question::{Answer, Question, Route, Salt};
 use crate::server::{QUEUED, Role, SEQUENCES, Server, Status};
 
 #[global_allocator]
@@ -38,19 +38,30 @@ const CACHE_TOKENS: usize = 1500;
 /// A hang fails the test after this long.
 const PATIENCE: Duration = Duration::from_secs(300);
 
+/// What a backend is allowed.
+struct Leeway {
+    /// The mean error of logprobs, unless they must equal the solo run's.
+    tolerance: Option<f64>,
+    /// How much its resident size may grow after the second round.
+    spare_bytes: usize,
+}
+
 #[test]
 fn cpu_stays_right_and_flat_under_load_and_faults() {
+    let leeway = Leeway { tolerance: None, spare_bytes: 32 << 20 };
     // The clients need a core too.
-    soak("cpu", || CpuBackend::new(CpuOptions { threads: Some(NonZeroUsize::MIN), isa: None }), None);
+    soak("cpu", || CpuBackend::new(CpuOptions { threads: Some(NonZeroUsize::MIN), isa: None }), leeway);
 }
 
 #[cfg(any(feature = "mlx", all(target_os = "macos", target_arch = "aarch64")))]
 #[test]
 fn mlx_stays_right_and_flat_under_load_and_faults() {
-    soak("mlx", || Ok(russet_tests::mlx::backend()), Some(russet_tests::mlx::TOLERANCE));
+    // MLX keeps the buffers that it frees, and is slow to have seen every size.
+    let leeway = Leeway { tolerance: Some(russet_tests::mlx::TOLERANCE), spare_bytes: 128 << 20 };
+    soak("mlx", || Ok(russet_tests::mlx::backend()), leeway);
 }
 
-fn soak<B: Encoder>(name: &str, make_backend: fn() -> russet_kernels::Result<B>, tolerance: Option<f64>) {
+fn soak<B: Encoder>(name: &str, make_backend: fn() -> russet_kernels::Result<B>, leeway: Leeway) {
     if let Some(role) = Role::of_this_process() {
         return role.serve(make_backend);
     }
@@ -67,13 +78,20 @@ fn soak<B: Encoder>(name: &str, make_backend: fn() -> russet_kernels::Result<B>,
     let mut server = Server::start(name, &Role { model, small_cache_mb });
     let crowd = Crowd::new(server.address);
 
+    // The cache of grammars fills at once, so that a slow run does not take its growth for a leak.
+    for seed in (0..64).map(|index| u64::MAX - index) {
+        crowd.ask_once(&Question { seed, has_schema: true, salt: Salt::Own, ..Question::filling(1) });
+    }
     let mut rounds = Vec::new();
     for round in 1..=4 * ROUNDS {
         run_round(&mut server, &crowd, time / ROUNDS);
         let status = empty(&mut server, &crowd);
         println!("round {round}: {status}");
         rounds.push(status);
-        if round >= ROUNDS && evidence(&crowd.tally(), &status).iter().all(|&(_, count)| count > 0) {
+        if round >= ROUNDS
+            && has_flat_round(&rounds)
+            && evidence(&crowd.tally(), &status).iter().all(|&(_, count)| count > 0)
+        {
             break;
         }
     }
@@ -85,8 +103,8 @@ fn soak<B: Encoder>(name: &str, make_backend: fn() -> russet_kernels::Result<B>,
     println!("{:9} pauses for slow readers", last.pauses);
     // A fault also takes the step that was submitted ahead.
     assert!(tally.victims.values().all(|&count| count <= 2 * SEQUENCES), "{:?}", tally.victims);
-    assert_flat(&rounds[1], &last);
-    compare_with_solo(&mut tally.answers, &alone, time / 10, tolerance);
+    assert_flat(&rounds, leeway.spare_bytes);
+    compare_with_solo(&mut tally.answers, &alone, time / 10, leeway.tolerance);
 }
 
 /// Lets every client ask for `time`, with a fault now and then, and waits for the requests that were admitted.
@@ -157,11 +175,17 @@ fn evidence(tally: &Tally, status: &Status) -> Vec<(String, usize)> {
     answers.into_iter().chain(counts.map(|(what, count)| (what.into(), count))).collect()
 }
 
-/// The heap shows a small leak. The resident size, which moves with the allocator's spare pages, shows one outside it.
-fn assert_flat(warm: &Status, last: &Status) {
-    assert!(last.heap_bytes < warm.heap_bytes + (512 << 10), "the heap grew from {warm} to {last}");
-    let slack = (warm.resident_bytes / 10).max(32 << 20);
-    assert!(last.resident_bytes < warm.resident_bytes + slack, "the process grew from {warm} to {last}");
+/// A leak adds to the heap in every round. What grows once does not, like the tokenizer's table for one more thread.
+fn has_flat_round(rounds: &[Status]) -> bool {
+    rounds.windows(2).any(|pair| pair[1].heap_bytes < pair[0].heap_bytes + (64 << 10))
+}
+
+/// Only the resident size shows a leak outside the heap, but it also moves with the allocators' spare memory.
+fn assert_flat(rounds: &[Status], spare_bytes: usize) {
+    let (warm, last) = (rounds[1], rounds[rounds.len() - 1]);
+    assert!(has_flat_round(rounds) && last.heap_bytes < warm.heap_bytes + (10 << 20), "the heap keeps growing");
+    let slack = spare_bytes.max(warm.resident_bytes / 10);
+    assert!(last.resident_bytes < warm.resident_bytes + slack, "the process keeps growing");
 }
 
 /// Asks a random sample again, one at a time and unstreamed, for about `time`.
