@@ -13,6 +13,7 @@ use ureq::typestate::AgentScope;
 use ureq::{Agent, Body};
 
 use super::Environment;
+use super::snapshot::COMPANIONS;
 use crate::error::{Error, Result};
 use crate::layout::{HEAD_FILES, Listing};
 
@@ -64,7 +65,7 @@ impl<'a> Client<'a> {
         Error::Hub { id: self.id.to_owned(), problem: problem.to_string() }
     }
 
-    /// The commit that `revision` names, and the files at its top level or where an MTP head may be.
+    /// The commit that `revision` names, and the files at its top level, with those in folders that may be needed.
     pub fn revision(&self, revision: &str) -> Result<(String, Listing)> {
         #[derive(Deserialize)]
         struct Revision {
@@ -82,7 +83,8 @@ impl<'a> Client<'a> {
         let revision = serde_json::from_slice(&body).ok().filter(|revision: &Revision| is_plain(&revision.sha));
         let Revision { sha, siblings } = revision.ok_or_else(|| self.not_a_hub("a list of files"))?;
         let names = siblings.into_iter().map(|sibling| sibling.rfilename);
-        Ok((sha, names.filter(|name| is_plain(name) || HEAD_FILES.contains(&name.as_str())).collect()))
+        let is_known = |name: &str| HEAD_FILES.contains(&name) || COMPANIONS.contains(&name);
+        Ok((sha, names.filter(|name| is_plain(name) || is_known(name)).collect()))
     }
 
     /// Asks for a file's etag and size.

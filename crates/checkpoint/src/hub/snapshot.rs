@@ -13,13 +13,14 @@ use crate::layout::{self, CONFIG, GENERATION_CONFIG, HEAD_FILES, INDEX, Index, P
 pub(super) const TOKENIZER: &str = "tokenizer.json";
 const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 const TEMPLATE: &str = "chat_template.jinja";
+const TOOL_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
 const PROCESSOR_TEMPLATE: &str = "chat_template.json";
 
 /// The files that tell whether a model can be run.
 pub(super) const CONFIGS: [&str; 4] = [CONFIG, GENERATION_CONFIG, PROCESSOR_CONFIG, PREPROCESSOR_CONFIG];
 /// The other small files that loading and tokenizing read, where they exist.
-pub(super) const COMPANIONS: [&str; 6] =
-    [INDEX, TOKENIZER_CONFIG, "special_tokens_map.json", TEMPLATE, PROCESSOR_TEMPLATE, TOKENIZER];
+pub(super) const COMPANIONS: [&str; 7] =
+    [INDEX, TOKENIZER_CONFIG, "special_tokens_map.json", TEMPLATE, TOOL_TEMPLATE, PROCESSOR_TEMPLATE, TOKENIZER];
 
 /// A file that is not in a snapshot, and is not known to be absent from the repository.
 pub(super) struct Gap {

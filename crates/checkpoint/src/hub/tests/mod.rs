@@ -165,10 +165,12 @@ fn weights_that_cannot_fit_are_refused_before_they_download() {
 }
 
 #[test]
-fn an_mtp_head_in_a_folder_comes_with_its_model() {
-    let setup = Setup::new();
-    setup.mock.state().files.insert("mtp/weights.safetensors".to_owned(), b"a head".to_vec());
-    assert_eq!(fs::read(setup.fetch().unwrap().join("mtp/weights.safetensors")).unwrap(), b"a head");
+fn files_in_folders_come_with_their_model() {
+    for name in ["mtp/weights.safetensors", "additional_chat_templates/tool_use.jinja"] {
+        let setup = Setup::new();
+        setup.mock.state().files.insert(name.to_owned(), b"contents".to_vec());
+        assert_eq!(fs::read(setup.fetch().unwrap().join(name)).unwrap(), b"contents");
+    }
 }
 
 #[test]
