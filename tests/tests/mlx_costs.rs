@@ -33,9 +33,9 @@ fn mlx_decodes_sixteen_sequences_with_the_calls_of_one_and_one_evaluation() {
     use russet_tests::mlx::Meter;
 
     let _turn = turn();
-    let mut rig = Rig::new(&models::open(TINY), 8192);
     // The sixteen straddle a step in capacity.
-    let [one, sixteen] = [60..61, 52..68].map(|lengths| {
+    let [one, sixteen, alike] = [vec![60], (52..68).collect(), vec![60; 16]].map(|lengths| {
+        let mut rig = Rig::new(&models::open(TINY), 8192);
         let mut decoding = rig.start(lengths);
         rig.advance(&mut decoding);
         let before = Meter::read();
@@ -50,6 +50,7 @@ fn mlx_decodes_sixteen_sequences_with_the_calls_of_one_and_one_evaluation() {
     // The other five embed, normalise, project, pick tokens, and find each row's greatest logit.
     assert!(one <= 2 * 21 + 5, "each of two layers should take 21 calls, but the step took {one}");
     assert!(sixteen <= one + 2, "only the mask should cost more: {one} calls became {sixteen}");
+    assert_eq!(alike, sixteen, "on Metal, sequences of one length need their mask too");
 }
 
 #[cfg(target_os = "linux")]
