@@ -124,7 +124,7 @@ class Responses(ClientTest):
     def test_a_custom_tool(self) -> None:
         tools = [{"type": "custom", "name": "say", "description": "Says a city's name."}]
         choice = {"type": "custom", "name": "say"}
-        request = {"input": [QUESTION], "tools": tools, "tool_choice": choice, "max_output_tokens": 40}
+        request = {"input": [QUESTION], "tools": tools, "tool_choice": choice, "max_output_tokens": 100}
         (call,) = self.whole(self.api, self.reply, **request).output
         events = self.events(self.api, self.event, **request)
         pieces = [event.delta for event in events if event.type == "response.custom_tool_call_input.delta"]

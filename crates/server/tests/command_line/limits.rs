@@ -179,7 +179,7 @@ fn each_limit_of_images_is_refused_by_name() {
             GENERATE,
             members!(r#"{showing}: "data:image/png;base64,{}""#, "A".repeat(IMAGE_BYTES / 3 * 4 + 8)),
             "`image_data`",
-            IMAGE_BYTES >> 20,
+            IMAGE_BYTES,
         ),
         (GENERATE, members!(r#"{showing}: "{large}""#), "`image_data`", IMAGE_PIXELS),
         (GENERATE, members!(r#"{showing}: "{wide}""#), "`image_data`", IMAGE_SIDE),

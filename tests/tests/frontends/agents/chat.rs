@@ -113,3 +113,18 @@ fn what_cannot_be_served_is_refused_in_the_spelling_that_it_came_in() {
     server.assert_refused("/generate", &json!({"text": "a", "regex": "a"}), "regex");
     assert_eq!(server.service.counters().steps, 0);
 }
+
+#[test]
+fn other_servers_spellings_of_reasoning_and_the_limit_work_alike() {
+    let server = serve();
+    let usage = |extra| {
+        let body = json!({"messages": [{"role": "user", "content": "Hi"}], "temperature": 0, "n_predict": 9});
+        let usage = &server.post(CHAT, &with(&body, extra))["usage"];
+        ["/prompt_tokens", "/completion_tokens", "/completion_tokens_details/reasoning_tokens"]
+            .map(|pointer| usage.pointer(pointer).unwrap().as_u64().unwrap())
+    };
+    let usual = usage(json!({"reasoning_effort": "medium", "thinking_token_budget": 3}));
+    assert!(usual[0] > usage(json!({}))[0] && usual[1] == 9 && usual[2] < 9, "{usual:?}");
+    assert_eq!(usage(json!({"thinking": {"type": "enabled", "budget_tokens": 3}})), usual);
+    assert_eq!(usage(json!({"reasoning": {"effort": "medium"}, "thinking_token_budget": 3})), usual);
+}
