@@ -127,6 +127,7 @@ impl<B: Encoder> Worker<B> {
     }
 
     fn schedule(&mut self) -> Step {
+        self.give_up_pauses();
         let step = self.scheduler.schedule();
         for id in &step.preempted {
             self.jobs.entry(*id).and_modify(|job| {
@@ -178,7 +179,6 @@ impl<B: Encoder> Worker<B> {
 
     /// Shows the counters to other threads, and then the events that they count.
     fn publish(&mut self) {
-        self.pause_slow_readers();
         let (counters, running, tokens) =
             (&mut self.counters, self.scheduler.running(), self.scheduler.running_tokens());
         (counters.running, counters.waiting) = (running, self.scheduler.waiting());

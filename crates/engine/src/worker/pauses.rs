@@ -24,7 +24,7 @@ impl Pauses {
 }
 
 impl<B: Encoder> Worker<B> {
-    /// Pauses the requests of slow readers, and gives up the oldest once there are too many or their time is over.
+    /// Called before a step's events are sent.
     pub(super) fn pause_slow_readers(&mut self) {
         for ids in self.outbox.find_slow_readers() {
             let count = self.set_paused(ids.clone(), true);
@@ -33,6 +33,10 @@ impl<B: Encoder> Worker<B> {
             self.counters.pauses += count as u64;
             self.pauses.0.extend((count > 0).then(|| (ids, Instant::now() + PATIENCE)));
         }
+    }
+
+    /// Fails the oldest once there are too many or their time is over. No step may be planned and not yet submitted.
+    pub(super) fn give_up_pauses(&mut self) {
         while let Some((ids, _)) = self.pauses.0.pop_front_if(|(_, expiry)| {
             self.counters.paused > self.capabilities.max_requests || *expiry <= Instant::now()
         }) {

@@ -19,6 +19,7 @@ impl<B: Encoder> Worker<B> {
             Output::Tokens(tokens) => Rows::Tokens(tokens),
         };
         self.absorb(&step, rows);
+        self.pause_slow_readers();
         self.publish();
         self.speculator.lap(&step);
         Ok(())
