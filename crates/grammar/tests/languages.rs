@@ -127,6 +127,17 @@ fn gbnf_is_translated() {
 }
 
 #[test]
+fn recursive_white_space_is_a_terminal_unless_fixed_text_could_follow_it() {
+    for ws in ["([ \\n] ws)?", "| [ \\n] ws", "[ \\n] ws |"] {
+        let nested =
+            |end: &str| grammar(&format!("root ::= \"(\" root \"{end}\" | word\nword ::= [a-z]+ ws\nws ::= {ws}"));
+        assert!(!nested(")").lark().unwrap().contains("r1"), "{ws}");
+        check(nested(")"), &["a", "((ab \n ))"], &["( a)", "(a) "]);
+        check(nested("\\n)"), &["(a\n)", "(a \n\n)"], &["(a)"]);
+    }
+}
+
+#[test]
 fn fixed_text_is_forced_in_the_tokenizers_own_tokens_and_then_complete() {
     let schema = json!({"properties": {"name": {"const": 7}}, "required": ["name"], "additionalProperties": false,
         "type": "object"});

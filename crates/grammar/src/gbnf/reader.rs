@@ -1,22 +1,27 @@
-//! GBNF, the EBNF of llama.cpp, vLLM and SGLang, to Lark.
-//!
-//! The two have the same operators, so a rule is translated piece by piece. One that involves no recursion becomes a
-//! terminal, which is matched as one regular expression and is far cheaper to mask.
+//! GBNF text to rules, each a flat list of pieces.
 
-use std::collections::HashMap;
+use std::ops::RangeInclusive;
 
-use crate::constraint::literal;
-
-enum Piece<'a> {
-    Lark(String),
+pub(super) enum Piece<'a> {
+    /// A bracket, a bar or a repetition, which Lark spells alike.
+    Operator(&'a str),
+    Text(String),
+    Class(Class),
     Reference(&'a str),
     /// A special token, which no terminal can hold.
     Token(&'a str),
 }
 
-struct Rule<'a> {
-    name: &'a str,
-    pieces: Vec<Piece<'a>>,
+/// A set of characters.
+#[derive(Clone)]
+pub(super) struct Class {
+    pub(super) negated: bool,
+    pub(super) ranges: Vec<RangeInclusive<char>>,
+}
+
+pub(super) struct Rule<'a> {
+    pub(super) name: &'a str,
+    pub(super) pieces: Vec<Piece<'a>>,
 }
 
 pub(crate) fn is_gbnf(source: &str) -> bool {
@@ -25,54 +30,11 @@ pub(crate) fn is_gbnf(source: &str) -> bool {
     !reader.name().is_empty() && reader.defines()
 }
 
-/// `source` must have passed [`is_gbnf`].
-pub(crate) fn to_lark(source: &str) -> Result<String, String> {
+pub(super) fn rules(source: &str) -> Result<Vec<Rule<'_>>, String> {
     let mut reader = Reader(source);
-    let rules = reader.rules().map_err(|problem| {
+    reader.rules().map_err(|problem| {
         format!("{problem} on line {}", 1 + source[..source.len() - reader.0.len()].matches('\n').count())
-    })?;
-    let mut indices = HashMap::new();
-    if let Some((_, rule)) = rules.iter().enumerate().find(|(index, rule)| indices.insert(rule.name, *index).is_some())
-    {
-        return Err(format!("the rule `{}` is defined twice", rule.name));
-    }
-    let index = |name: &str| indices.get(name).copied().ok_or_else(|| format!("the rule `{name}` is not defined"));
-    let regular = find_regular(&rules, index)?;
-    let name = |index: usize| format!("{}{index}", if regular[index] { 'T' } else { 'r' });
-    let mut lark = format!("start: {}", name(index("root")?));
-    for (number, rule) in rules.iter().enumerate() {
-        lark += &format!("\n{}:", name(number));
-        for piece in &rule.pieces {
-            lark.push(' ');
-            match piece {
-                Piece::Lark(text) => lark += text,
-                Piece::Token(text) => lark += text,
-                Piece::Reference(other) => lark += &name(index(other)?),
-            }
-        }
-    }
-    Ok(lark + "\n")
-}
-
-/// For each rule, whether it leads to neither recursion nor a special token.
-fn find_regular(rules: &[Rule<'_>], index: impl Fn(&str) -> Result<usize, String>) -> Result<Vec<bool>, String> {
-    let (mut obstacles, mut users) = (vec![0; rules.len()], vec![Vec::new(); rules.len()]);
-    for (user, rule) in rules.iter().enumerate() {
-        for piece in &rule.pieces {
-            obstacles[user] += usize::from(!matches!(piece, Piece::Lark(_)));
-            if let Piece::Reference(name) = piece {
-                users[index(name)?].push(user);
-            }
-        }
-    }
-    let mut found: Vec<_> = (0..rules.len()).filter(|&rule| obstacles[rule] == 0).collect();
-    while let Some(rule) = found.pop() {
-        for &user in &users[rule] {
-            obstacles[user] -= 1;
-            found.extend((obstacles[user] == 0).then_some(user));
-        }
-    }
-    Ok(obstacles.into_iter().map(|count| count == 0).collect())
+    })
 }
 
 /// The text that is still to be read.
@@ -102,21 +64,22 @@ impl<'a> Reader<'a> {
 
     fn piece(&mut self) -> Result<Piece<'a>, String> {
         let whole = self.0;
-        Ok(Piece::Lark(match self.next()? {
-            operator @ ('(' | ')' | '|' | '*' | '+' | '?') => operator.into(),
-            '.' => "/(?s:.)/".into(),
-            '"' => self.string()?,
-            '[' => self.class()?,
+        let read = |rest: &str| &whole[..whole.len() - rest.len()];
+        Ok(match self.next()? {
+            '(' | ')' | '|' | '*' | '+' | '?' => Piece::Operator(read(self.0)),
+            '.' => Piece::Class(Class { negated: true, ranges: Vec::new() }),
+            '"' => Piece::Text(self.string()?),
+            '[' => Piece::Class(self.class()?),
             '{' => {
-                let counts = self.take_while(|symbol| symbol.is_ascii_digit() || ", ".contains(symbol));
-                if self.eat("}") { format!("{{{counts}}}") } else { return Err("a `{` has no `}`".into()) }
+                self.take_while(|symbol| symbol.is_ascii_digit() || ", ".contains(symbol));
+                self.eat("}").then(|| Piece::Operator(read(self.0))).ok_or("a `{` has no `}`")?
             }
             '<' => {
-                let length = self.take_while(|symbol| symbol != '>' && !symbol.is_whitespace()).len();
-                return if self.eat(">") { Ok(Piece::Token(&whole[..length + 2])) } else { Err("a stray `<`".into()) };
+                self.take_while(|symbol| symbol != '>' && !symbol.is_whitespace());
+                self.eat(">").then(|| Piece::Token(read(self.0))).ok_or("a stray `<`")?
             }
             other => return Err(format!("a stray {other:?}")),
-        }))
+        })
     }
 
     fn string(&mut self) -> Result<String, String> {
@@ -124,18 +87,17 @@ impl<'a> Reader<'a> {
         while !self.eat("\"") {
             text.push(self.character()?);
         }
-        Ok(literal(&text))
+        Ok(text)
     }
 
-    fn class(&mut self) -> Result<String, String> {
-        let mut class = String::from(if self.eat("^") { "/[^" } else { "/[" });
+    fn class(&mut self) -> Result<Class, String> {
+        let mut class = Class { negated: self.eat("^"), ranges: Vec::new() };
         while !self.eat("]") {
-            class += &format!("\\x{{{:x}}}", u32::from(self.character()?));
-            if !self.0.starts_with("-]") && self.eat("-") {
-                class += &format!("-\\x{{{:x}}}", u32::from(self.character()?));
-            }
+            let first = self.character()?;
+            let is_range = !self.0.starts_with("-]") && self.eat("-");
+            class.ranges.push(first..=if is_range { self.character()? } else { first });
         }
-        Ok(if class == "/[^" { "/(?s:.)/".into() } else { class + "]/" })
+        Ok(class)
     }
 
     /// One character of a string or class, which may be escaped.
