@@ -92,6 +92,8 @@ pub struct Suite<'a> {
     device: Device,
     /// The binary that sends the requests, and whose library is timed.
     driver: &'a Path,
+    /// Whether the servers are another binary.
+    is_older: bool,
     model: String,
     text: Server,
     speculating: Server,
@@ -104,6 +106,7 @@ impl<'a> Suite<'a> {
         Ok(Self {
             device,
             driver,
+            is_older: driver != russet,
             text: serve("russet-no-speculation", russet, &model, device, false)?,
             speculating: serve("russet", russet, &model, device, true)?,
             vision: serve("russet-vision", russet, &vision, device, false)?,
@@ -111,8 +114,8 @@ impl<'a> Suite<'a> {
         })
     }
 
-    /// Measures the `chosen` rows. A row that a server refuses is reported, and left out.
-    pub fn measure(&self, chosen: impl Fn(&str) -> bool, rounds: u8, ceilings: Option<&Ceilings>) -> Table {
+    /// Measures the `chosen` rows. An older binary may refuse some, which are then left out.
+    pub fn measure(&self, chosen: impl Fn(&str) -> bool, rounds: u8, ceilings: Option<&Ceilings>) -> Result<Table> {
         let title = format!("Features, 4 bits, {}", self.device.label());
         let mut table = Table { title, baseline: None, rows: Vec::new() };
         for long in [false, true] {
@@ -122,11 +125,12 @@ impl<'a> Suite<'a> {
                         let rows = reports.iter().flat_map(|report| rows(case, long, report, ceilings));
                         table.rows.extend(rows.inspect(|row| eprintln!("{}", super::progress(row))));
                     }
-                    Err(error) => eprintln!("warning: `{}` is left out: {error:#}", case.0),
+                    Err(error) if self.is_older => eprintln!("warning: `{}` is left out: {error:#}", case.0),
+                    Err(error) => return Err(error),
                 }
             }
         }
-        table
+        Ok(table)
     }
 
     fn compare(&self, (_, _, arguments, subject, _): Case, long: bool, rounds: u8) -> Result<Vec<Report>> {

@@ -196,7 +196,7 @@ fn measure_features(options: &Options, device: Device, russet: &Path) -> Result<
     let suite = features::Suite::start(device, russet, options.driver.as_deref().unwrap_or(russet))?;
     warn_if_busy();
     let ceilings = measure::ceilings(russet, device)?;
-    let mut table = suite.measure(|name| options.chooses(name), options.rounds, ceilings.as_ref());
+    let mut table = suite.measure(|name| options.chooses(name), options.rounds, ceilings.as_ref())?;
     let source = source(options.rounds, ceilings.as_slice(), Precision::Four)?;
     table.rows.iter_mut().for_each(|row| row.source.clone_from(&source));
     Ok(table)
