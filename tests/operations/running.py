@@ -67,11 +67,15 @@ class Listener:
 
     def send(self, path: str, body: object = None, headers: dict[str, str] | None = None) -> HTTPResponse:
         """The reply to a GET, or with a body to a POST. Closing it closes the connection."""
+        return self.begin(path, body, headers).getresponse()
+
+    def begin(self, path: str, body: object, headers: dict[str, str] | None = None) -> HTTPConnection:
+        """The same without waiting for the reply."""
         connection = HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE_SECONDS)
         headers = {"Content-Type": "application/json", "Connection": "close"} | (headers or {})
         method, data = ("GET", None) if body is None else ("POST", json.dumps(body))
         connection.request(method, path, data, headers)
-        return connection.getresponse()
+        return connection
 
     def post(self, path: str, body: object) -> Any:
         with self.send(path, body) as reply:

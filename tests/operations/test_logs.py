@@ -97,4 +97,7 @@ class Logs(unittest.TestCase):
         ]:
             with server.send(COMPLETIONS, body, {"X-Request-Id": header}) as reply:
                 self.assertEqual(reply.headers["x-request-id"], expected)
-            self.assertIn(f" request id={json.dumps(expected)} ", server.log().splitlines()[-1])
+            self.wait_for_last_line(server, f" request id={json.dumps(expected)} ")
+
+    def wait_for_last_line(self, server: Russet, text: str) -> None:
+        wait_until(lambda: text in server.log().splitlines()[-1])

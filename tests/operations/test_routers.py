@@ -4,7 +4,7 @@ import json
 import random
 import sys
 import unittest
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,8 @@ from running import Listener, Russet, free_port, wait_until
 
 CONVERSATIONS = 4
 TURNS = 3
-# Enough for a request to outlast the seeding.
-LONG_REPLY = 7500
+# A million tokens, for which no test waits.
+ENDLESS = {"prompt": "a", "n": 128, "max_tokens": 8000, "ignore_eos": True}
 CHAT, RESPONSES = "/v1/chat/completions", "/v1/responses"
 VLLM_ROUTER = ["vllm-router", "--cb-failure-threshold", "2", "--cb-timeout-duration-secs", "5"]
 
@@ -24,14 +24,16 @@ def opening(seed: int) -> list[dict[str, str]]:
     return [{"role": "user", "content": " ".join([chr(ord("A") + seed), *words])}]
 
 
-def request(path: str, messages: list[dict[str, str]], max_tokens: int = 16) -> dict[str, Any]:
+def request(path: str, messages: list[dict[str, str]]) -> dict[str, Any]:
     text, limit = ("input", "max_output_tokens") if path == RESPONSES else ("messages", "max_tokens")
-    return {"model": "served", text: messages, limit: max_tokens, "temperature": 0}
+    return {"model": "served", text: messages, limit: 16, "temperature": 0}
 
 
 class Routers(unittest.TestCase):
     def start(self, program: str, *flags: str) -> None:
-        self.replicas = [self.enterContext(Russet("--served-model-name", "served")) for _ in range(2)]
+        self.replicas = [
+            self.enterContext(Russet("--served-model-name", "served", "--max-num-seqs", "1")) for _ in range(2)
+        ]
         command: list[str | Path] = [Path(sys.executable).with_name(program), *flags, "--policy", "cache_aware"]
         command += ["--prometheus-host", "127.0.0.1", "--prometheus-port", str(free_port())]
         command += ["--worker-startup-check-interval", "1", "--health-check-interval-secs", "2"]
@@ -54,18 +56,17 @@ class Routers(unittest.TestCase):
         [index] = (index for index, now in enumerate(self.lookups()) if now > before[index])
         return index
 
-    def seed(self, path: str, conversations: list[list[dict[str, str]]]) -> list[int]:
-        """Opens all conversations with overlapping requests, and returns the replica that each went to."""
-        homes = []
-        with ExitStack() as streams:
-            for messages in conversations:
-                before = self.lookups()
-                endless = request(path, messages, LONG_REPLY) | {"stream": True}
-                reply = streams.enter_context(self.router.send(path, endless))
+    def seed(self, path: str, conversations: list[list[dict[str, str]]]) -> None:
+        """Opens all conversations with requests that overlap: none can run until all have been admitted."""
+        with ExitStack() as blockers:
+            for replica in self.replicas:
+                blockers.enter_context(closing(replica.begin("/v1/completions", ENDLESS)))
+            wait_until(lambda: all(replica.metric("vllm:num_requests_running") for replica in self.replicas))
+            replies = [self.router.send(path, request(path, each) | {"stream": True}) for each in conversations]
+        for reply in replies:
+            with reply:
                 self.assertEqual(reply.status, 200)
-                homes.append(self.busy_since(before, self.length(messages)))
-        wait_until(lambda: all(replica.metric("vllm:num_requests_running") == 0 for replica in self.replicas))
-        return homes
+                reply.read()
 
     def take_turn(self, path: str, messages: list[dict[str, str]]) -> tuple[int, int]:
         """Adds a reply and a question to the conversation. Returns the prompt's cached tokens, and all of them."""
@@ -76,16 +77,19 @@ class Routers(unittest.TestCase):
 
     def assert_affinity(self, path: str) -> None:
         conversations = [opening(seed) for seed in range(CONVERSATIONS)]
-        homes = self.seed(path, conversations)
-        self.assertEqual(set(homes), {0, 1})
+        self.seed(path, conversations)
 
+        homes: dict[int, int] = {}
         lengths = [self.length(messages) for messages in conversations]
         for turn in range(TURNS):
             for index in random.Random(turn).sample(range(CONVERSATIONS), CONVERSATIONS):
                 before, known = self.lookups(), lengths[index]
                 cached, lengths[index] = self.take_turn(path, conversations[index])
-                self.assertEqual(self.busy_since(before, lengths[index]), homes[index], f"turn {turn}")
+                replica = self.busy_since(before, lengths[index])
+                self.assertEqual(replica, homes.setdefault(index, replica), f"turn {turn}")
+                # In the first turn, only the replica that was seeded has these.
                 self.assertGreaterEqual(cached, known - 1)
+        self.assertEqual(set(homes.values()), {0, 1})
 
     def assert_failover(self) -> None:
         dead, survivor = self.replicas

@@ -10,9 +10,7 @@ use crate::key::Key;
 use crate::refusal::Refusal;
 use crate::sites::{self, Allowed};
 
-/// What probes, scrapers and a browser's address bar fetch without a key. None of it holds a client's text.
-const OPEN_PATHS: [&str; 4] = ["/", "/health", "/metrics", "/openapi.json"];
-const OPEN_FOLDERS: [&str; 2] = ["/page/", "/grpc.health.v1.Health/"];
+const GRPC_HEALTH: &str = "/grpc.health.v1.Health/";
 
 pub struct Policy {
     key: Option<Key>,
@@ -32,7 +30,7 @@ impl Policy {
     /// Whether `request` needs no key.
     pub fn is_open(&self, request: &Request) -> bool {
         let path = request.uri().path();
-        self.key.is_none() || OPEN_PATHS.contains(&path) || OPEN_FOLDERS.iter().any(|folder| path.starts_with(folder))
+        self.key.is_none() || russet_http::is_open(path) || path.starts_with(GRPC_HEALTH)
     }
 
     /// Refuses what a stranger's web page may have sent.

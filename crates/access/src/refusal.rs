@@ -20,7 +20,10 @@ impl Refusal {
             Self::Host(_) => (StatusCode::FORBIDDEN, Code::PermissionDenied, "host_not_allowed"),
         };
         if request.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
-            return Status::new(grpc_code, self.message()).into_http();
+            let mut response = Status::new(grpc_code, self.message()).into_http();
+            // For the log.
+            response.extensions_mut().insert(status);
+            return response;
         }
         let mut response = russet_http::refuse(request, status, code, self.message());
         if status == StatusCode::UNAUTHORIZED {

@@ -119,11 +119,6 @@ impl Engine {
         self.shared.live_requests.load(Ordering::Acquire) >= self.capabilities.max_requests
     }
 
-    /// Whether no request is running or waiting. Some may be [paused](Counters::paused).
-    pub fn is_idle(&self) -> bool {
-        self.shared.live_requests.load(Ordering::Acquire) == 0
-    }
-
     /// Whether the thread still serves. A failed step ends it only if the backend then cannot run a single token.
     pub fn is_healthy(&self) -> bool {
         self.alive.has_changed().is_ok()

@@ -8,15 +8,10 @@ use std::time::Duration;
 
 use axum::extract::{FromRequest, Request};
 use prost::{Message, Name};
-use russet_service::{Claim, Error, Service, offload_if};
-use tonic::Status;
-use tonic::metadata::MetadataValue;
+use russet_service::{Claim, Error, Service};
 
 use crate::failure::{Failure, Result};
 use crate::{census, deadline};
-
-/// Decoding more than this takes long enough to be felt in other streams.
-const LARGE_BYTES: usize = 64 << 10;
 
 /// A call whose `M` has arrived, and is not yet decoded.
 pub struct Call<M> {
@@ -43,15 +38,14 @@ impl<M: Message + Name + Default> Call<M> {
         self,
         translate: impl FnOnce(M) -> Result<T, Error> + Send + 'static,
     ) -> Result<(T, Claim)> {
-        let Self { body, mut claim, .. } = self;
-        offload_if(body.len() > LARGE_BYTES, move || {
+        let parse = move |mut claim, body: Vec<u8>| {
             let bytes = unframe(&body)?;
             census::take(M::NAME, bytes, &mut claim)?;
             let message = M::decode(bytes).map_err(Failure::malformed)?;
             drop(body);
             Ok((translate(message)?, claim))
-        })
-        .await
+        };
+        self.claim.parse(self.body, parse).await
     }
 }
 
@@ -59,11 +53,7 @@ impl<M: Message + Name + Default> Call<M> {
 fn unframe(body: &[u8]) -> Result<&[u8]> {
     match body.split_first_chunk::<5>() {
         Some((&[0, ref length @ ..], message)) if u32::from_be_bytes(*length) as usize == message.len() => Ok(message),
-        Some(([1, ..], _)) => {
-            let mut status = Status::unimplemented("this server takes no compressed messages; turn compression off");
-            status.metadata_mut().insert("grpc-accept-encoding", MetadataValue::from_static("identity"));
-            Err(status.into())
-        }
+        Some(([1, ..], _)) => Err(Failure::compressed()),
         _ => Err(Failure::malformed("a call must hold exactly one whole message")),
     }
 }

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use axum::http::HeaderMap;
-use tonic::Status;
+use russet_service::{Error, Field};
 
 /// The time that the client allows, from its `grpc-timeout` header.
-pub fn timeout(headers: &HeaderMap) -> Result<Option<Duration>, Status> {
+pub fn timeout(headers: &HeaderMap) -> Result<Option<Duration>, Error> {
     let Some(header) = headers.get("grpc-timeout") else { return Ok(None) };
-    let malformed = || Status::invalid_argument("`grpc-timeout` must be up to eight digits and a unit, such as 30S");
+    let malformed =
+        || Error::invalid(Field::Other("grpc-timeout"), "must be up to eight digits and a unit, such as 30S");
     header.to_str().ok().and_then(parse).map(Some).ok_or_else(malformed)
 }
 

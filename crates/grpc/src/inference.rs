@@ -4,9 +4,8 @@ use axum::Router;
 use axum::extract::State;
 use axum::response::Response;
 use axum::routing::post;
-use futures_util::StreamExt;
+use futures_util::{FutureExt, TryStreamExt};
 use russet_service::{Error, Field, Generation, Service};
-use tonic::Status;
 
 use crate::call::Call;
 use crate::failure::{Failure, Result};
@@ -22,7 +21,7 @@ pub fn routes(service: Service) -> Router {
         .route("/Tokenize", post(tokenize))
         .route("/Detokenize", post(detokenize))
         .route("/GetModelInfo", post(get_model_info))
-        .route("/{*other}", post(async || Failure(Status::unimplemented("there is no such method"))));
+        .route("/{*other}", post(async || Failure::unknown_method()));
     Router::new().nest(&format!("/{SERVICE_NAME}"), methods).with_state(service)
 }
 
@@ -40,18 +39,23 @@ async fn admit(service: &Service, call: Call<proto::GenerateRequest>, is_streame
 
 async fn generate(State(service): State<Service>, call: Call<proto::GenerateRequest>) -> Result<Response> {
     let completion = admit(&service, call, false).await?.complete().await?;
-    Ok(reply::one(response::numbers(&completion), move || response::completion(&service, completion)).await)
+    Ok(reply::one(completion.numbers(), move || response::completion(&service, completion)).await)
 }
 
 async fn generate_stream(State(service): State<Service>, call: Call<proto::GenerateRequest>) -> Result<Response> {
     let events = admit(&service, call, true).await?;
-    Ok(reply::many(events.map(move |event| Ok(response::event(&service, event?)))))
+    Ok(reply::many(events.err_into().and_then(move |event| {
+        let service = service.clone();
+        reply::encode(event.numbers(), move || response::event(&service, event)).map(Ok)
+    })))
 }
 
 async fn score(State(service): State<Service>, call: Call<proto::ScoreRequest>) -> Result<Response> {
     let timeout = call.timeout;
-    let (request, _claim) = call.read(move |message| request::score(message, timeout)).await?;
-    let scores = service.score(request).await?;
+    let (request, claim) = call.read(move |message| request::score(message, timeout)).await?;
+    let scoring = service.start_scoring(request).await?;
+    drop(claim);
+    let scores = scoring.complete().await?;
     Ok(reply::one(scores.scores.iter().map(Vec::len).sum(), || response::scores(scores)).await)
 }
 
@@ -66,8 +70,9 @@ async fn tokenize(State(service): State<Service>, call: Call<proto::TokenizeRequ
 
 async fn detokenize(State(service): State<Service>, call: Call<proto::DetokenizeRequest>) -> Result<Response> {
     let (message, _claim) = call.read(Ok).await?;
+    let tokens = message.tokens.len();
     let text = service.detokenize(message.tokens, message.skip_special_tokens).await?;
-    Ok(reply::one(0, || proto::DetokenizeResponse { text }).await)
+    Ok(reply::one(tokens, || proto::DetokenizeResponse { text }).await)
 }
 
 async fn get_model_info(State(service): State<Service>, call: Call<proto::GetModelInfoRequest>) -> Result<Response> {

@@ -15,19 +15,19 @@ use crate::failure::Result;
 /// Encoding more numbers than this takes long enough to be felt in other streams.
 const MANY_NUMBERS: usize = 16 << 10;
 
-/// Replies with the message that `build` makes, which holds about that many `numbers`.
-pub async fn one<M: Message>(numbers: usize, build: impl FnOnce() -> M + Send + 'static) -> Response {
-    let encoded = offload_if(numbers > MANY_NUMBERS, || build().encode_to_vec()).await;
-    send(stream::iter([Ok(encoded)]))
+/// The bytes of the message that `build` makes, which holds about that many `numbers`.
+pub async fn encode<M: Message>(numbers: usize, build: impl FnOnce() -> M + Send + 'static) -> Vec<u8> {
+    offload_if(numbers > MANY_NUMBERS, || build().encode_to_vec()).await
 }
 
-pub fn many(messages: impl Stream<Item = Result<impl Message>> + Send + 'static) -> Response {
-    send(messages.map_ok(|message| message.encode_to_vec()))
+/// Replies with one such message.
+pub async fn one<M: Message>(numbers: usize, build: impl FnOnce() -> M + Send + 'static) -> Response {
+    many(stream::iter([Ok(encode(numbers, build).await)]))
 }
 
 /// tonic frames the messages, joins those that are ready together, and ends with the status.
-fn send(encoded: impl Stream<Item = Result<Vec<u8>>> + Send + 'static) -> Response {
-    let encoded = encoded.map_err(|failure| failure.0);
+pub fn many(encoded: impl Stream<Item = Result<Vec<u8>>> + Send + 'static) -> Response {
+    let encoded = encoded.map_err(|failure| failure.status);
     let body = EncodeBody::new_server(Verbatim, encoded, None, SingleMessageCompressionOverride::default(), None);
     ([(CONTENT_TYPE, tonic::metadata::GRPC_CONTENT_TYPE)], Body::new(body)).into_response()
 }

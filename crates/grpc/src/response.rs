@@ -9,13 +9,6 @@ use crate::proto;
 use crate::proto::finish::Matched;
 use crate::proto::generate_event::Kind;
 
-/// The ids and logprobs in `completion`.
-pub fn numbers(completion: &Completion) -> usize {
-    let passages = completion.choices.iter().flat_map(|choice| choice.prompt.iter().chain([&choice.output]));
-    let logprobs = |token: &Token| token.logprobs.as_ref().map_or(0, |at| 1 + at.top.len() + at.requested.len());
-    passages.flat_map(|passage| &passage.tokens).map(|token| 1 + logprobs(token)).sum()
-}
-
 pub fn completion(service: &Service, completion: Completion) -> proto::GenerateResponse {
     let call = |ToolCall { id, name, arguments }| proto::ToolCall { id, name, arguments };
     let choices = completion.choices.into_iter().map(|choice| proto::Choice {

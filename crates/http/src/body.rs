@@ -12,10 +12,7 @@ use russet_service::{Claim, Field, Generation, Request, Service};
 
 use crate::error::Result;
 use crate::object::{Fields, Object};
-use crate::reply::offload_if;
 
-/// Parsing more than this takes long enough to be felt in other streams.
-const LARGE_BYTES: usize = 64 << 10;
 const DISCARD_TIME: Duration = Duration::from_secs(10);
 
 /// A body with the fields `T`, whatever its `Content-Type` says: `curl -d` calls JSON a form.
@@ -44,14 +41,13 @@ impl<T: Fields + 'static> Body<T> {
         self,
         translate: impl FnOnce(T, &Object) -> Result<R> + Send + 'static,
     ) -> Result<(R, Claim)> {
-        let Self { bytes, claim, .. } = self;
-        offload_if(bytes.len() > LARGE_BYTES, move || {
+        let parse = move |claim, bytes: Vec<u8>| {
             let claim = RefCell::new(claim);
             let object = Object::body(&bytes, &claim)?;
             let translated = translate(T::read(&object)?, &object)?;
             Ok((translated, claim.into_inner()))
-        })
-        .await
+        };
+        self.claim.parse(self.bytes, parse).await
     }
 
     /// Admits the request that `translate` makes of the fields.

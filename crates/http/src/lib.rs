@@ -33,6 +33,7 @@ use axum::Router;
 use russet_service::Service;
 
 pub use error::refuse;
+pub use routes::is_open;
 
 /// Every route, with errors for all other paths and methods.
 pub fn router(service: Service) -> Router {

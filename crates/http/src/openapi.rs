@@ -74,7 +74,7 @@ fn operation(route: &Route, requests: &mut SchemaGenerator, replies: &mut Schema
     if let Some(describe) = route.body {
         operation["requestBody"] = json!({"required": true, "content": {JSON: {"schema": describe(requests)}}});
     }
-    if route.is_open {
+    if routes::is_open(route.path) {
         operation["security"] = json!([]);
     }
     operation["responses"] = responses(route, replies);
@@ -93,7 +93,9 @@ fn responses(route: &Route, replies: &mut SchemaGenerator) -> Value {
         _ if route.body.is_some() => &POST_ERRORS,
         _ => &[],
     };
-    for &(status, description) in own.iter().chain((!route.is_open).then_some(&UNAUTHORIZED)).chain([&FORBIDDEN]) {
+    for &(status, description) in
+        own.iter().chain((!routes::is_open(route.path)).then_some(&UNAUTHORIZED)).chain([&FORBIDDEN])
+    {
         responses[status] = json!({"description": description, "content": {JSON: {"schema": shape}}});
     }
     if let Some(full) = responses.get_mut("429") {

@@ -23,10 +23,7 @@ pub fn json(value: &impl Serialize) -> Response {
 
 /// Turns a completion into the unstreamed reply.
 pub async fn whole(completion: Completion, write: impl FnOnce(&Completion) -> Response + Send + 'static) -> Response {
-    let passages = completion.choices.iter().flat_map(|choice| choice.prompt.iter().chain([&choice.output]));
-    let logprobs = passages.flat_map(|passage| &passage.tokens).filter_map(|token| token.logprobs.as_ref());
-    let count: usize = logprobs.map(|at| 1 + at.top.len() + at.requested.len()).sum();
-    offload_if(count > MANY_LOGPROBS, move || write(&completion)).await
+    offload_if(completion.numbers() > MANY_LOGPROBS, move || write(&completion)).await
 }
 
 pub fn unix_seconds() -> u64 {

@@ -26,8 +26,12 @@ pub struct Route {
     pub body: Option<Describe>,
     /// What success gives, by media type.
     pub replies: Vec<(&'static str, Describe)>,
-    /// Whether it answers without the server's key.
-    pub is_open: bool,
+}
+
+/// Whether `path` answers without the server's key, for probes, scrapers and a browser's address bar. None of these
+/// holds a client's text.
+pub fn is_open(path: &str) -> bool {
+    matches!(path, "/" | "/health" | "/metrics" | "/openapi.json") || path.starts_with("/page/")
 }
 
 pub fn all() -> Vec<Route> {
@@ -62,10 +66,10 @@ pub fn all() -> Vec<Route> {
         get("/v1/models", "List the one model", routing::get(info::models)).gives::<info::ModelList>(JSON),
         get("/v1/models/{*name}", "Describe the model, under any name", routing::get(info::model))
             .gives::<info::ModelCard>(JSON),
-        open("/health", "Tell whether requests are served", routing::get(info::health)).gives::<info::Health>(JSON),
-        open("/metrics", "Report metrics under vLLM's names", routing::get(metrics::metrics))
+        get("/health", "Tell whether requests are served", routing::get(info::health)).gives::<info::Health>(JSON),
+        get("/metrics", "Report metrics under vLLM's names", routing::get(metrics::metrics))
             .gives::<String>("application/openmetrics-text"),
-        open("/openapi.json", "Describe these routes", routing::get(openapi::serve))
+        get("/openapi.json", "Describe these routes", routing::get(openapi::serve))
             .gives::<serde_json::Map<String, serde_json::Value>>(JSON),
     ]
 }
@@ -95,11 +99,7 @@ where
 }
 
 fn get(path: &'static str, summary: &'static str, handler: MethodRouter<Service>) -> Route {
-    Route { path, summary, handler, body: None, replies: Vec::new(), is_open: false }
-}
-
-fn open(path: &'static str, summary: &'static str, handler: MethodRouter<Service>) -> Route {
-    Route { is_open: true, ..get(path, summary, handler) }
+    Route { path, summary, handler, body: None, replies: Vec::new() }
 }
 
 impl Route {

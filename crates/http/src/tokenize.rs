@@ -80,6 +80,7 @@ pub struct Detokenized {
 pub async fn detokenize(service: Service, body: Body<DetokenizeRequest>) -> Result<Response> {
     let (request, _claim) = body.read(|request, _| Ok(request)).await?;
     let tokens = required("tokens", request.tokens)?;
+    let large = tokens.len() > MANY_TOKENS;
     let prompt = service.detokenize(tokens, request.skip_special_tokens == Some(true)).await?;
-    Ok(reply::json(&Detokenized { prompt }))
+    Ok(reply::offload_if(large, || reply::json(&Detokenized { prompt })).await)
 }

@@ -1,10 +1,9 @@
 //! Accepting connections, and seeing that each one ends.
 
 use std::convert::Infallible;
-use std::future::{pending, poll_fn};
+use std::future::pending;
 use std::io;
-use std::pin::{Pin, pin};
-use std::task::Poll;
+use std::pin::pin;
 use std::time::Duration;
 
 use axum::Router;
@@ -16,10 +15,10 @@ use russet_access::LocalAddress;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutWriter;
 
-/// A closing connection is dropped once nothing has happened on it for this long.
+/// How long a closing connection has to send an error, or to say goodbye.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 /// A client may read nothing for this many times the idle limit. By default that outlasts the pause of a stream, so that
 /// its client can learn why it ended.
@@ -60,10 +59,10 @@ impl Connections {
         }
     }
 
-    /// Lets each connection deliver its replies, for about `limit` at most.
-    pub async fn close(self, limit: Duration) {
+    /// Ends every connection, within [`LAST_WORDS`].
+    pub async fn close(mut self) {
         self.closing.send_replace(());
-        timeout(limit.max(LAST_WORDS), self.closing.closed()).await.ok();
+        while self.tasks.join_next().await.is_some() {}
     }
 }
 
@@ -97,25 +96,12 @@ async fn serve(
     let mut stream = TimeoutWriter::new(stream);
     stream.set_timeout(idle_time.map(|time| time * UNREAD_FACTOR));
     let mut connection = pin!(builder.serve_connection(TokioIo::new(Box::pin(stream)), service));
-    let limit = tokio::select! {
+    tokio::select! {
         _ = &mut connection => return Ok(()),
-        () = unused => LAST_WORDS,
-        _ = closing.changed() => Duration::MAX,
-    };
+        () = unused => {}
+        _ = closing.changed() => {}
+    }
     connection.as_mut().graceful_shutdown();
-    timeout(limit, until_quiet(connection)).await.ok();
+    timeout(LAST_WORDS, connection).await.ok();
     Ok(())
-}
-
-/// Drives `connection` to its end, or until nothing has woken it for [`LAST_WORDS`], as when its client does not read.
-async fn until_quiet(mut connection: Pin<&mut impl Future>) {
-    let mut quiet = pin!(sleep(LAST_WORDS));
-    poll_fn(|context| {
-        if connection.as_mut().poll(context).is_ready() || quiet.as_mut().poll(context).is_ready() {
-            return Poll::Ready(());
-        }
-        quiet.as_mut().reset(Instant::now() + LAST_WORDS);
-        quiet.as_mut().poll(context)
-    })
-    .await;
 }

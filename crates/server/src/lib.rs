@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod connections;
+mod delivery;
 mod request_log;
 
 use std::time::Duration;
@@ -10,11 +11,11 @@ use std::time::Duration;
 use russet_config::Settings;
 use russet_service::{Error, Service};
 use tokio::net::TcpListener;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use connections::Connections;
 
-/// Answers the clients of `listener` until `stop` resolves, and then lets running requests finish.
+/// Answers the clients of `listener` until `stop` resolves, and then lets running requests finish and be read.
 ///
 /// Fails if the engine stops.
 pub async fn serve(
@@ -31,23 +32,21 @@ pub async fn serve(
         drain(&service, settings.drain_time()).await
     };
     // The port stays open during the drain, so that health checks and new requests are told of it.
-    let time_left = tokio::select! {
+    let result = tokio::select! {
         never = connections.accept(listener) => match never {},
         error = service.stopped() => Err(error),
-        time_left = drained => Ok(time_left),
+        () = drained => Ok(()),
     };
-    connections.close(time_left.clone().unwrap_or_default()).await;
-    time_left.map(drop)
+    connections.close().await;
+    result
 }
 
-/// Refuses new requests and waits for the running ones. Returns what is left of `limit`.
-async fn drain(service: &Service, limit: Duration) -> Duration {
-    let start = Instant::now();
+/// Refuses new requests, and gives the others `limit` until their replies are sent.
+async fn drain(service: &Service, limit: Duration) {
     service.drain();
     tracing::info!("shutting down; running requests have {limit:?} to finish");
     if timeout(limit, service.drained()).await.is_err() {
         tracing::warn!("ending the requests that outlasted --shutdown-timeout");
         service.abort();
     }
-    limit.saturating_sub(start.elapsed())
 }

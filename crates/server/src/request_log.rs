@@ -1,11 +1,12 @@
 //! Gives each request, of either protocol, an id and a log line.
 
 use axum::extract::Request;
-use axum::http::{HeaderName, HeaderValue, Method};
+use axum::http::{HeaderName, HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
-use russet_grpc::tonic::{Code, Status};
 use russet_service::RequestLog;
+
+use crate::delivery;
 
 const ID: HeaderName = HeaderName::from_static("x-request-id");
 
@@ -18,27 +19,13 @@ pub async fn record(request: Request, next: Next) -> Response {
         log.mark_routine();
     }
     let mut response = log.scope(next.run(request)).await;
-    log.set_status(match Status::from_header_map(response.headers()) {
-        Some(status) => http_status(status.code()),
-        None => response.status().as_u16(),
-    });
+    // A gRPC failure is sent with 200, and carries the status that HTTP would have given.
+    log.set_status(response.extensions().get::<StatusCode>().unwrap_or(&response.status()).as_u16());
     if let Ok(id) = HeaderValue::try_from(log.id()) {
         response.headers_mut().insert(ID, id);
     }
-    response
-}
-
-/// The status that an HTTP client would have had.
-fn http_status(code: Code) -> u16 {
-    match code {
-        Code::Ok => 200,
-        Code::InvalidArgument | Code::OutOfRange => 400,
-        Code::Unauthenticated => 401,
-        Code::PermissionDenied => 403,
-        Code::NotFound | Code::Unimplemented => 404,
-        Code::ResourceExhausted => 429,
-        Code::Unavailable => 503,
-        Code::DeadlineExceeded => 504,
-        _ => 500,
+    match log.take_delivery() {
+        Some(delivery) => delivery::attach(response, delivery),
+        None => response,
     }
 }

@@ -21,10 +21,4 @@ impl Signals {
             _ = self.interrupt.recv() => SignalKind::interrupt(),
         }
     }
-
-    /// Waits for a signal. The one after it ends the process, with the code that a shell would report.
-    pub async fn first(mut self) {
-        self.next().await;
-        tokio::spawn(async move { std::process::exit(128 + self.next().await.as_raw_value()) });
-    }
 }

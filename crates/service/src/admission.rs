@@ -14,7 +14,7 @@ use crate::service::Loaded;
 use crate::size::Size;
 use crate::timeline::Timeline;
 use crate::validate::Validated;
-use crate::{Claim, Error, ErrorKind, Generation, Request, RequestLog, Service};
+use crate::{Delivery, Error, ErrorKind, Generation, Request, RequestLog, Service, limits, offload_if};
 
 /// How many large requests are rendered and tokenized at once. The cores are the kernels' too.
 const PREPARING_THREADS: usize = 2;
@@ -23,14 +23,18 @@ const PREPARING_THREADS: usize = 2;
 pub(crate) struct Lobby {
     places: Budget,
     pool: Pool,
-    /// How many requests are on their way to the engine, small ones included: one receiver each.
+    /// Room for the replies, which is taken before a request leaves.
+    replies: Budget,
+    /// Has a receiver for each request that is being prepared, and for each [`Delivery`].
     pub(crate) visitors: watch::Sender<()>,
 }
 
 impl Lobby {
     pub(crate) fn new(places: usize) -> Self {
         let places = Budget::new(places, "too many requests are waiting to be prepared; try again shortly");
-        Self { places, pool: Pool::new(PREPARING_THREADS), visitors: watch::Sender::default() }
+        let replies = Budget::new(limits::REPLY_VALUES, "too many large replies are under way; try again shortly");
+        let replies = replies.with_allowance(limits::FREE_REPLY_VALUES);
+        Self { places, pool: Pool::new(PREPARING_THREADS), replies, visitors: watch::Sender::default() }
     }
 }
 
@@ -40,13 +44,14 @@ pub(crate) struct Preparation<'a> {
     size: Size,
     place: Option<Share>,
     /// For what it comes to hold beyond its own text: downloads and token ids.
-    claim: Claim,
+    memory: Share,
 }
 
 impl<'a> Preparation<'a> {
     pub(crate) fn new(service: &'a Service, size: Size) -> Result<Self, Error> {
         size.check(service.info().context_length)?;
-        let mut preparation = Self { loaded: &service.0, size, place: None, claim: service.claim() };
+        let memory = service.0.intake.budget.empty_share();
+        let mut preparation = Self { loaded: &service.0, size, place: None, memory };
         if !preparation.size.is_small() {
             preparation.take_place()?;
         }
@@ -60,8 +65,9 @@ impl<'a> Preparation<'a> {
         Ok(())
     }
 
-    fn hold(&mut self, bytes: usize) -> Result<(), Error> {
-        self.claim.hold(bytes).map_err(|busy| Error::overloaded(&busy.to_string()))
+    /// Takes room for a reply of that many `values`.
+    pub(crate) fn reserve(&self, values: usize) -> Result<Share, Error> {
+        self.loaded.lobby.replies.take(values)
     }
 
     /// Downloads the images that the request links to.
@@ -70,7 +76,7 @@ impl<'a> Preparation<'a> {
         if sources.is_empty() {
             return Ok(Gallery::default());
         }
-        self.loaded.images(field)?.fetch(sources, field, |bytes| self.hold(bytes)).await
+        self.loaded.images(field)?.fetch(sources, field, |bytes| self.memory.grow(bytes)).await
     }
 
     /// Does `work` at once when the request is small, and otherwise where it holds up no other stream.
@@ -103,7 +109,8 @@ impl Service {
             }
             let gallery = preparation.gallery().await?;
             let mut request = preparation.run(|loaded| Validated::new(build(loaded)?, gallery, loaded)).await?;
-            preparation.hold(request.plans.iter().map(|plan| size_of_val(&*plan.prompt)).sum())?;
+            preparation.memory.grow(request.plans.iter().map(|plan| size_of_val(&*plan.prompt)).sum())?;
+            let room = preparation.reserve(request.reply_values)?;
             if request.has_grammars() {
                 preparation.take_place()?;
                 request.compile_grammars(&self.0).await?;
@@ -111,26 +118,26 @@ impl Service {
             if let Some(images) = &self.0.images {
                 images.decode(&mut request, &self.0.engine).await?;
             }
-            let (Validated { sequences, plans, .. }, arrived) = (request, log.arrived());
-            let submission = preparation.run(move |loaded| {
-                let timeline = Timeline::new(Arc::clone(&loaded.metrics), arrived);
-                Ok((timeline, loaded.engine.submit(sequences).map_err(|error| loaded.refusal(error))?))
-            });
-            Ok((submission.await?, plans))
+            let (Validated { sequences, plans, .. }, loaded) = (request, Arc::clone(&self.0));
+            let timeline = Timeline::new(Arc::clone(&loaded.metrics), log.arrived());
+            // This reads every token, but is too quick to wait for the pool again.
+            let submit = move || loaded.engine.submit(sequences).map_err(|error| loaded.refusal(error));
+            Ok(((offload_if(!preparation.size.is_small(), submit).await?, plans, timeline), room))
         };
-        let (((timeline, events), plans), deadline) = self.attend(timeout, admission).await?;
+        let ((events, plans, timeline), deadline, delivery) = self.attend(log, timeout, admission).await?;
         deadline.watch(events);
-        Ok(Generation::new(self.clone(), log.clone(), plans, &timeline, deadline))
+        Ok(Generation::new(self.clone(), log.clone(), plans, &timeline, deadline, delivery))
     }
 
-    /// Does `work` unless the service is unhealthy, and gives it up at the deadline.
+    /// Does `work` unless the service is unhealthy, and gives it up at the deadline. It also gives its reply's room.
     pub(crate) async fn attend<T>(
         &self,
+        log: &RequestLog,
         timeout: Option<Duration>,
-        work: impl Future<Output = Result<T, Error>>,
-    ) -> Result<(T, Deadline), Error> {
+        work: impl Future<Output = Result<(T, Share), Error>>,
+    ) -> Result<(T, Deadline, Delivery), Error> {
         // In this order, a shutdown either refuses the request or waits for it.
-        let _visit = self.0.lobby.visitors.subscribe();
+        let visit = self.0.lobby.visitors.subscribe();
         self.health()?;
         let mut deadline = Deadline::new(timeout.into_iter().chain(self.0.timeout).min(), self.0.phase.subscribe());
         let result = tokio::select! {
@@ -141,7 +148,10 @@ impl Service {
         if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Overloaded) {
             self.0.metrics.refusals.inc();
         }
-        Ok((result?, deadline))
+        let (result, room) = result?;
+        let delivery = Delivery::new(visit, room);
+        log.set_delivery(delivery.clone());
+        Ok((result, deadline, delivery))
     }
 }
 

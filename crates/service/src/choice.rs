@@ -34,7 +34,7 @@ enum Stage {
     /// The first choice has yet to report the prompt, and these events wait for that.
     Waiting(Vec<Stamped>),
     /// The first choice's report is to be repeated.
-    Adopted(Passage),
+    Adopted(Arc<Passage>),
     Generating,
     Finished,
 }
@@ -81,8 +81,8 @@ impl ChoiceState {
     }
 
     /// Takes the first choice's report on the prompt, and gives back the events that waited for it.
-    pub(crate) fn adopt_prompt(&mut self, prompt: &Passage) -> Vec<Stamped> {
-        match std::mem::replace(&mut self.stage, Stage::Adopted(prompt.clone())) {
+    pub(crate) fn adopt_prompt(&mut self, prompt: &Arc<Passage>) -> Vec<Stamped> {
+        match std::mem::replace(&mut self.stage, Stage::Adopted(Arc::clone(prompt))) {
             Stage::Waiting(held) => held,
             _ => Vec::new(),
         }
@@ -163,7 +163,7 @@ impl ChoiceState {
     fn take_prompt(&mut self) -> Option<EventKind> {
         let scores = match std::mem::replace(&mut self.stage, Stage::Generating) {
             Stage::Scoring(scores) => scores.into_iter().map(|scores| Some(scores.into())),
-            Stage::Adopted(prompt) => return Some(EventKind::Prompt(prompt)),
+            Stage::Adopted(prompt) => return Some(EventKind::Prompt(Arc::unwrap_or_clone(prompt))),
             _ => return None,
         };
         let logprobs = std::iter::once(None).chain(scores).chain(std::iter::repeat(None));

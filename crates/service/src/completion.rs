@@ -15,6 +15,14 @@ pub struct Completion {
     pub usage: Usage,
 }
 
+impl Completion {
+    /// The sum of its events' [`numbers`](Event::numbers).
+    pub fn numbers(&self) -> usize {
+        let passages = self.choices.iter().flat_map(|choice| choice.prompt.iter().chain([&choice.output]));
+        passages.map(Passage::numbers).chain(self.choices.iter().map(|choice| choice.finish.next_logprobs.len())).sum()
+    }
+}
+
 /// The collected events of one choice.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Choice {

@@ -14,6 +14,17 @@ pub struct Event {
     pub kind: EventKind,
 }
 
+impl Event {
+    /// How many ids and logprobs it holds, which is a measure of the time to write it out.
+    pub fn numbers(&self) -> usize {
+        match &self.kind {
+            EventKind::Prompt(passage) | EventKind::Delta(passage) => passage.numbers(),
+            EventKind::Finish(finish) => finish.next_logprobs.len(),
+            _ => 0,
+        }
+    }
+}
+
 /// The kinds of [`Event`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum EventKind {
@@ -66,6 +77,13 @@ pub struct Passage {
     pub text: String,
     /// A prompt's tokens start at `prompt_logprobs_start`. An output's include the token that stopped it.
     pub tokens: Vec<Token>,
+}
+
+impl Passage {
+    pub(crate) fn numbers(&self) -> usize {
+        let logprobs = self.tokens.iter().filter_map(|token| token.logprobs.as_ref());
+        self.tokens.len() + logprobs.map(|at| 1 + at.top.len() + at.requested.len()).sum::<usize>()
+    }
 }
 
 /// A token of a prompt or an output.

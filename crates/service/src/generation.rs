@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use futures_util::Stream;
+use futures_util::{FutureExt, Stream};
 
 use crate::choice::ChoiceState;
 use crate::deadline::{Deadline, Stamped};
@@ -13,7 +13,7 @@ use crate::metrics::Ending;
 use crate::request_log::Work;
 use crate::timeline::Timeline;
 use crate::validate::Plan;
-use crate::{Error, ErrorKind, Event, EventKind, RequestLog, Service, Usage};
+use crate::{Delivery, Error, ErrorKind, Event, EventKind, RequestLog, Service, Usage};
 
 /// The events of one request. It ends after the last choice's [`EventKind::Finish`], or after an error, which ends
 /// every choice. Dropping it cancels the request within a step.
@@ -32,6 +32,7 @@ pub struct Generation {
     id: String,
     log: RequestLog,
     service: Service,
+    _delivery: Delivery,
 }
 
 impl Generation {
@@ -41,6 +42,7 @@ impl Generation {
         plans: Vec<Plan>,
         timeline: &Timeline,
         deadline: Deadline,
+        delivery: Delivery,
     ) -> Self {
         let usage = Usage { prompt_tokens: plans.iter().map(|plan| plan.prompt.len()).sum(), ..Usage::default() };
         let vocabulary = service.0.text.tokenizer.vocabulary();
@@ -63,6 +65,7 @@ impl Generation {
             id: log.id(),
             log,
             service,
+            _delivery: delivery,
         }
     }
 
@@ -154,9 +157,10 @@ impl Generation {
         total.drafted_tokens += after.drafted_tokens - before.drafted_tokens;
         total.accepted_tokens += after.accepted_tokens - before.accepted_tokens;
         self.unfinished -= usize::from(matches!(self.ready.back(), Some(EventKind::Finish(_))));
-        if let (true, Some(EventKind::Prompt(prompt))) = (state.leads, self.ready.front()) {
+        if let (true, Some(EventKind::Prompt(prompt))) = (state.leads && state.plan.choices > 1, self.ready.front()) {
+            let prompt = Arc::new(prompt.clone());
             for sibling in choice + 1..choice + state.plan.choices {
-                let held = self.choices[sibling].adopt_prompt(prompt);
+                let held = self.choices[sibling].adopt_prompt(&prompt);
                 self.released.extend(held.into_iter().map(|event| (sibling, event)));
             }
         }
@@ -180,6 +184,8 @@ impl Stream for Generation {
 
 impl Drop for Generation {
     fn drop(&mut self) {
-        self.end(None);
+        // Its time may have run out while nobody read it.
+        let error = self.deadline.as_mut().filter(|_| self.unfinished > 0).and_then(FutureExt::now_or_never);
+        self.end(error.as_ref());
     }
 }

@@ -74,6 +74,19 @@ pub const TOKEN_LIST: usize = 4096;
 /// Logprobs and echoed tokens in one reply: positions times the values at each, over all choices.
 pub const LOGPROBS: usize = 8 << 20;
 
+/// Logprobs and token ids in the replies of all requests, from admission until they are sent. A request that would
+/// exceed it is told to try again.
+pub const REPLY_VALUES: usize = 2 * LOGPROBS;
+
+/// How many of one reply's values do not count towards [`REPLY_VALUES`].
+pub const FREE_REPLY_VALUES: usize = 128 << 10;
+
+/// The tokens for which a choice without a token limit counts towards [`REPLY_VALUES`].
+pub const OPEN_ENDED_TOKENS: usize = 1024;
+
+/// How long a reply that counts towards [`REPLY_VALUES`] waits for its client to read on.
+pub const UNREAD_TIME: Duration = Duration::from_secs(600);
+
 /// Images in one request, over all its prompts.
 pub const IMAGES: usize = 1024;
 

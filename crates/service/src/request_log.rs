@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use tracing::Level;
 
-use crate::{Error, ErrorKind, Field, Usage, limits};
+use crate::{Delivery, Error, ErrorKind, Field, Usage, limits};
 
 tokio::task_local! {
     static CURRENT: RequestLog;
@@ -32,6 +32,8 @@ struct Line {
     error: Option<(ErrorKind, Option<Field>)>,
     /// Present if the request was admitted.
     work: Option<Work>,
+    /// Likewise, until the server takes it.
+    delivery: Option<Delivery>,
 }
 
 /// What the engine did for a request.
@@ -55,8 +57,8 @@ impl RequestLog {
 
     fn open(route: Option<String>, is_routine: bool) -> Self {
         let (id, arrived) = (format!("{:032x}", fastrand::u128(..)), Instant::now());
-        let (status, error, work) = Default::default();
-        Self(Arc::new(Mutex::new(Line { id, route, arrived, is_routine, status, is_complete: false, error, work })))
+        let (status, is_complete, error, work, delivery) = Default::default();
+        Self(Arc::new(Mutex::new(Line { id, route, arrived, is_routine, status, is_complete, error, work, delivery })))
     }
 
     /// The one in whose scope this runs, or else a new one.
@@ -84,6 +86,15 @@ impl RequestLog {
         self.line().status = Some(status);
     }
 
+    /// What the request holds until its reply has been sent, if the service has taken it on.
+    pub fn take_delivery(&self) -> Option<Delivery> {
+        self.line().delivery.take()
+    }
+
+    pub(crate) fn set_delivery(&self, delivery: Delivery) {
+        self.line().delivery = Some(delivery);
+    }
+
     pub(crate) fn rename(&self, id: Option<&str>) {
         if let Some(id) = id.filter(|id| !id.is_empty()) {
             self.line().id = bounded(id);
@@ -103,7 +114,7 @@ impl RequestLog {
         self.line().error = Some((error.kind(), error.field()));
     }
 
-    /// Notes how a call that returns no stream has ended.
+    /// Notes how a call has ended. Any generation that it started has the last word.
     pub(crate) fn conclude<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
         result.inspect(|_| self.line().is_complete = true).inspect_err(|error| self.set_error(error))
     }

@@ -7,7 +7,9 @@ use russet_engine::check_tokens;
 use crate::error::{at_most, require};
 use crate::params::check_salt;
 use crate::size::Size;
-use crate::{Completion, Error, Field, Params, Prompt, Request, RequestLog, ScoreRequest, Service, Usage, limits};
+use crate::{
+    Completion, Error, Field, Generation, Params, Prompt, Request, RequestLog, ScoreRequest, Service, Usage, limits,
+};
 
 /// The answer to a [`ScoreRequest`].
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,18 +22,41 @@ pub struct Scores {
     pub usage: Usage,
 }
 
+/// An admitted [`ScoreRequest`]. Dropping it cancels the request.
+pub struct Scoring {
+    /// `None` if there are no items.
+    generation: Option<Generation>,
+    temperature: Option<f64>,
+}
+
+impl Scoring {
+    /// Waits for the scores.
+    pub async fn complete(self) -> Result<Scores, Error> {
+        let Self { generation: Some(generation), temperature } = self else { return Ok(Scores::default()) };
+        let Completion { choices, usage } = generation.complete().await?;
+        let rows = choices.iter().map(|choice| choice.finish.next_logprobs.iter().map(|label| label.logprob).collect());
+        let logprobs: Vec<Vec<f32>> = rows.collect();
+        Ok(Scores { scores: logprobs.iter().map(|row| probabilities(row, temperature)).collect(), logprobs, usage })
+    }
+}
+
 impl Service {
     /// How likely each label is to follow each item's sequence. What the sequences share is computed once.
     pub async fn score(&self, request: ScoreRequest) -> Result<Scores, Error> {
-        let log = RequestLog::current();
-        log.conclude(self.scores(request, &log).await)
+        self.start_scoring(request).await?.complete().await
     }
 
-    async fn scores(&self, request: ScoreRequest, log: &RequestLog) -> Result<Scores, Error> {
+    /// The first half of [`score`](Self::score), which validates and admits the request.
+    pub async fn start_scoring(&self, request: ScoreRequest) -> Result<Scoring, Error> {
+        let log = RequestLog::current();
+        log.conclude(self.admit_scoring(request, &log).await)
+    }
+
+    async fn admit_scoring(&self, request: ScoreRequest, log: &RequestLog) -> Result<Scoring, Error> {
         let temperature = softmax_temperature(&request)?;
         if request.items.is_empty() {
             check_labels(&request, self.info().vocab_size)?;
-            return Ok(Scores::default());
+            return Ok(Scoring { generation: None, temperature });
         }
         let size = Size::of(&request.items).each_joined_with(Size::of(&request.query));
         let admitted = self.admit(log, size, request.timeout, |loaded| {
@@ -40,10 +65,7 @@ impl Service {
             generation(request)
         });
         let generation = admitted.await.map_err(|error| error.moved(Field::Prompt, Field::Items))?;
-        let Completion { choices, usage } = generation.complete().await?;
-        let rows = choices.iter().map(|choice| choice.finish.next_logprobs.iter().map(|label| label.logprob).collect());
-        let logprobs: Vec<Vec<f32>> = rows.collect();
-        Ok(Scores { scores: logprobs.iter().map(|row| probabilities(row, temperature)).collect(), logprobs, usage })
+        Ok(Scoring { generation: Some(generation), temperature })
     }
 }
 

@@ -53,7 +53,7 @@ impl Loaded {
             info,
             defaults,
             timeout,
-            intake: Intake::default(),
+            intake: Intake::new(metrics.refusals.clone()),
             lobby,
             metrics,
             phase,
@@ -95,16 +95,18 @@ impl Service {
     /// The ids that [`generate`](Self::generate) would give the model, however many they are.
     pub async fn tokenize(&self, prompt: Prompt, add_special_tokens: Option<bool>) -> Result<Vec<u32>, Error> {
         let (size, encoding) = (Size::of([&prompt]), Encoding { add_special_tokens, ..Encoding::default() });
-        self.convert(size, move |loaded, mut gallery| Ok(loaded.encode(&prompt, &encoding, &mut gallery)?.ids)).await
+        let encode = move |loaded: &Loaded, mut gallery| Ok(loaded.encode(&prompt, &encoding, &mut gallery)?.ids);
+        self.convert(size, encode, Vec::len).await
     }
 
     /// The text of token ids.
     pub async fn detokenize(&self, tokens: Vec<u32>, skip_special_tokens: bool) -> Result<String, Error> {
-        let work = self.convert(Size::of_tokens(tokens.len(), Field::Tokens), move |loaded, _| {
+        let count = tokens.len();
+        let decode = move |loaded: &Loaded, _| {
             check_tokens(Field::Tokens.name(), &tokens, loaded.info.vocab_size)?;
             Ok(loaded.text.tokenizer.vocabulary().decode(&tokens, skip_special_tokens))
-        });
-        work.await
+        };
+        self.convert(Size::of_tokens(count, Field::Tokens), decode, |_| count).await
     }
 
     /// The bytes that a token adds to a text; none for an id that only pads the model's vocabulary.
@@ -122,18 +124,20 @@ impl Service {
         self.0.text.tokenizer.token_name(id).unwrap_or_default()
     }
 
-    /// Serves a request of `size` that needs no engine.
+    /// Serves a request of `size` that needs no engine. `tokens` counts those in its reply.
     async fn convert<T: Send + 'static>(
         &self,
         size: Size,
         work: impl FnOnce(&Loaded, Gallery) -> Result<T, Error> + Send + 'static,
+        tokens: impl FnOnce(&T) -> usize,
     ) -> Result<T, Error> {
         let log = RequestLog::current();
-        let conversion = self.attend(None, async {
+        let conversion = self.attend(&log, None, async {
             let mut preparation = Preparation::new(self, size)?;
             let gallery = preparation.gallery().await?;
-            preparation.run(|loaded| work(loaded, gallery)).await
+            let converted = preparation.run(|loaded| work(loaded, gallery)).await?;
+            preparation.reserve(tokens(&converted)).map(|room| (converted, room))
         });
-        log.conclude(conversion.await.map(|(converted, _)| converted))
+        log.conclude(conversion.await.map(|(converted, ..)| converted))
     }
 }

@@ -1,11 +1,6 @@
 //! Health, and leaving service in good order.
 
-use std::time::Duration;
-
 use crate::{Error, Service};
-
-/// How often a drain asks the engine whether it is idle.
-const IDLE_CHECK_PERIOD: Duration = Duration::from_millis(10);
 
 /// How far a shutdown has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,13 +43,10 @@ impl Service {
         self.0.phase.send_modify(|phase| *phase = Phase::Draining.max(*phase));
     }
 
-    /// After [`drain`](Self::drain), waits until no request has work left. One whose stream is not being read has
-    /// none, so streams may still hold events.
+    /// After [`drain`](Self::drain), waits until no request is being prepared, and every
+    /// [`Generation`](crate::Generation) and [`Delivery`](crate::Delivery) has been dropped.
     pub async fn drained(&self) {
         self.0.lobby.visitors.closed().await;
-        while self.0.engine.is_healthy() && !self.0.engine.is_idle() {
-            tokio::time::sleep(IDLE_CHECK_PERIOD).await;
-        }
     }
 
     /// Drains, and ends the requests under way with an [unavailable](crate::ErrorKind::Unavailable) error.

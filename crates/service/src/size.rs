@@ -6,6 +6,12 @@ use serde_json::Value;
 use crate::error::at_most;
 use crate::{Constraint, Error, Field, Params, Prompt, limits};
 
+/// The most bytes of text in a small request.
+const SMALL_BYTES: usize = 16 << 10;
+/// The bytes of text that take about as long to prepare as an empty message, and as an empty prompt.
+const MESSAGE_BYTES: usize = 64;
+const PROMPT_BYTES: usize = 256;
+
 /// How much a request's prompts hold, measured without rendering or tokenizing them.
 #[derive(Debug)]
 pub(crate) struct Size {
@@ -88,8 +94,8 @@ impl Size {
 
     /// Whether preparing takes about as long as handing the work to another thread would.
     pub(crate) fn is_small(&self) -> bool {
-        let is_short = self.bytes + self.tokens + self.other_bytes <= 16 << 10;
-        is_short && self.image_count == 0 && self.prompts <= 16 && self.messages <= 32
+        let overhead = self.messages * MESSAGE_BYTES + self.prompts * PROMPT_BYTES;
+        self.image_count == 0 && self.bytes + self.tokens + self.other_bytes + overhead <= SMALL_BYTES
     }
 }
 

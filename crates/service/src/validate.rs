@@ -21,6 +21,8 @@ pub(crate) struct Validated {
     pub(crate) images: Vec<Vec<Arc<Inspected>>>,
     /// One for each prompt.
     pub(crate) plans: Vec<Plan>,
+    /// What it counts towards [`limits::REPLY_VALUES`].
+    pub(crate) reply_values: usize,
 }
 
 /// What the service does with the engine's events for the choices of one prompt.
@@ -54,7 +56,7 @@ impl Validated {
         let field = if choices > count { Field::N } else { Field::Prompt };
         at_most(field, choices, limits::CHOICES.min(loaded.engine.capabilities().max_requests), "choices in all")?;
 
-        let mut validated = Self { sequences: Vec::new(), images: Vec::new(), plans: Vec::new() };
+        let mut validated = Self { sequences: Vec::new(), images: Vec::new(), plans: Vec::new(), reply_values: 0 };
         let (mut tokens, mut reported) = (0, 0);
         for (index, (prompt, params)) in prompts.into_iter().zip(checked.iter().cycle()).enumerate() {
             let field = prompt.field();
@@ -64,7 +66,10 @@ impl Validated {
             let (sequence, plan) = params.apply(&prompt, encoded, loaded).map_err(located)?;
             tokens += plan.prompt.len();
             at_most(field, tokens, limits::TOKENS, "tokens in all")?;
-            reported += plan.choices * reported_values(&sequence, &plan);
+            reported += plan.choices * reported_values(&sequence, &plan, sequence.max_tokens);
+            // Few replies fill the context, and room for that would keep most requests out.
+            let expected = sequence.max_tokens.min(params.max_tokens.unwrap_or(limits::OPEN_ENDED_TOKENS));
+            validated.reply_values += plan.choices * reported_values(&sequence, &plan, expected);
             let field = if sequence.logprobs.is_some() { Field::Logprobs } else { Field::PromptLogprobs };
             require(reported <= limits::LOGPROBS, field, || {
                 let limit = limits::LOGPROBS;
@@ -107,12 +112,12 @@ impl Validated {
     }
 }
 
-/// How many values one choice can report.
-fn reported_values(sequence: &Sequence, plan: &Plan) -> usize {
+/// How many values one choice reports if it generates that many `tokens`.
+fn reported_values(sequence: &Sequence, plan: &Plan, tokens: usize) -> usize {
     let width = |params: &LogprobParams| 1 + params.top + params.token_ids.len();
     let prompt_width = sequence.prompt_logprobs.as_ref().map_or(1, |prompt| width(&prompt.params));
     let prompt_positions = plan.report_from.map_or(0, |start| plan.prompt.len() - start);
-    prompt_positions * prompt_width + sequence.max_tokens.max(1) * sequence.logprobs.as_ref().map_or(0, width)
+    prompt_positions * prompt_width + tokens.max(1) * sequence.logprobs.as_ref().map_or(0, width)
 }
 
 impl Checked {

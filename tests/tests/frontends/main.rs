@@ -8,6 +8,7 @@ mod grpc;
 mod images;
 mod lifetime;
 mod logprobs;
+mod offloading;
 mod openai;
 mod properties;
 mod questions;

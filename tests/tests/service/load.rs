@@ -101,6 +101,31 @@ async fn dropping_a_stream_or_an_unstreamed_reply_cancels_running_and_queued_cho
     assert_idle(&service).await;
 }
 
+#[test]
+fn a_short_chat_waits_for_no_preparation_and_a_large_request_waits_once() {
+    with_preparation_held(async |hold| {
+        let service = tiny();
+        let mut large = Box::pin(service.generate(Request::new(lamps(5000), greedy(1))));
+        assert!((&mut large).now_or_never().is_none());
+        // These are never polled again, so they keep the turns that they are given.
+        let mut later = [(); 4].map(|()| Box::pin(service.tokenize(lamps(5000), None)));
+        assert!(later.iter_mut().all(|request| request.now_or_never().is_none()));
+
+        let chat = Prompt::Chat(Conversation::new(vec![Message::new(Role::User, "hi"); 200]));
+        service.generate(Request::new(chat, greedy(1))).now_or_never().expect("it waited").unwrap();
+        drop(hold);
+        tokio::time::timeout(Duration::from_secs(120), large).await.expect("it waited again").unwrap();
+    });
+}
+
+#[tokio::test]
+async fn choices_without_a_token_limit_do_not_take_room_for_the_whole_context() {
+    let service = tiny();
+    let request = Request::new(lamps(2), Params { n: Some(32), logprobs: Some(20), ..Params::default() });
+    let admitted = join_all((0..4).map(|_| service.generate(request.clone()))).await;
+    admitted.iter().for_each(|generation| assert_eq!(generation.as_ref().err(), None));
+}
+
 #[tokio::test]
 async fn a_full_queue_refuses_a_request_whole_and_recovers() {
     let service =

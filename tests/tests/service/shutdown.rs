@@ -21,10 +21,9 @@ async fn a_drain_refuses_new_requests_and_finishes_the_running_and_the_queued() 
     for error in errors {
         assert!(error.kind() == ErrorKind::Unavailable && error.to_string().contains("shutting down"), "{error}");
     }
-    // Nothing has read the stream yet.
-    service.drained().await;
-    assert_eq!(service.counters().generated_tokens, 600);
-    assert_eq!(admitted.complete().await.unwrap().usage.completion_tokens, 600);
+    assert!(service.drained().now_or_never().is_none());
+    let (completion, ()) = tokio::join!(admitted.complete(), service.drained());
+    assert_eq!(completion.unwrap().usage.completion_tokens, 600);
 }
 
 #[test]
@@ -36,8 +35,8 @@ fn a_drain_waits_for_a_request_that_is_being_prepared() {
         service.drain();
         assert!(service.drained().now_or_never().is_none());
         drop(hold);
-        let (generation, ()) = tokio::join!(preparing, service.drained());
-        assert_eq!(generation.unwrap().complete().await.unwrap().usage.completion_tokens, 2);
+        let (completion, ()) = tokio::join!(async { preparing.await?.complete().await }, service.drained());
+        assert_eq!(completion.unwrap().usage.completion_tokens, 2);
     });
 }
 
@@ -50,8 +49,8 @@ fn an_abort_ends_every_request_with_an_error_and_stops_its_work() {
         let mut preparing = Box::pin(service.generate(Request::new(lamps(5000), seeded(1, 3000))));
         assert!((&mut preparing).now_or_never().is_none());
         service.abort();
-        let (prepared, ()) = tokio::join!(preparing, service.drained());
-        for error in [prepared.err().unwrap(), running.complete().await.unwrap_err()] {
+        let (prepared, completion, ()) = tokio::join!(preparing, running.complete(), service.drained());
+        for error in [prepared.err().unwrap(), completion.unwrap_err()] {
             assert!(
                 error.kind() == ErrorKind::Unavailable && error.to_string().contains("shut down before"),
                 "{error}"

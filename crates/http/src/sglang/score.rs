@@ -74,8 +74,10 @@ fn translate(fields: Question, body: &Object) -> Result<(ScoreRequest, bool)> {
 }
 
 pub async fn score(service: Service, body: Body<Question>) -> Result<Response> {
-    let ((request, show_logprobs), _claim) = body.read(translate).await?;
-    let scores = service.score(request).await?;
+    let ((request, show_logprobs), claim) = body.read(translate).await?;
+    let scoring = service.start_scoring(request).await?;
+    drop(claim);
+    let scores = scoring.complete().await?;
     let large = scores.scores.iter().map(Vec::len).sum::<usize>() > reply::MANY_LOGPROBS;
     let write = move || {
         reply::json(&Scores {

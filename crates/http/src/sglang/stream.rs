@@ -25,6 +25,8 @@ impl Snapshots {
 }
 
 impl Encoder for Snapshots {
+    const IS_CUMULATIVE: bool = true;
+
     fn event(&mut self, generation: &Generation, Event { choice, kind }: Event, frames: &mut Frames) {
         let transcript = &mut self.writer.transcripts[choice];
         match kind {

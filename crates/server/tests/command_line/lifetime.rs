@@ -3,6 +3,7 @@
 use std::io::{Read, read_to_string};
 use std::net::{TcpListener, TcpStream};
 use std::process::Command;
+use std::time::Duration;
 
 use russet_grpc::proto::{GenerateRequest, Params};
 use russet_grpc::tonic::Code;
@@ -16,6 +17,7 @@ use crate::russet;
 const COMPLETE: &str = "POST /v1/completions";
 /// Longer than any test waits.
 const NO_HURRY: &str = "--shutdown-timeout=1000";
+const REFUSALS: &str = "russet:overload_refusals_total";
 
 /// A request that no test waits for.
 fn endless(stream: bool) -> String {
@@ -34,10 +36,8 @@ fn endless_call() -> GenerateRequest {
 
 /// Sends `body`, reads nothing, and waits until the work has begun.
 fn occupy(server: &Process, body: &str) -> TcpStream {
-    let head = format!("{COMPLETE} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}", body.len());
-    let connection = server.connect(&format!("{head}\r\n\r\n{body}"));
-    let has_begun = |line: &str| line.starts_with("vllm:generation_tokens_total") && !line.ends_with(" 0");
-    wait_until(|| text(server.send("GET /metrics", &[], "")).1.lines().any(has_begun));
+    let connection = server.post("/v1/completions", body);
+    wait_until(|| server.metric("vllm:generation_tokens_total") > 0.0);
     connection
 }
 
@@ -96,7 +96,7 @@ fn a_second_signal_ends_the_process_at_once() {
     server.signal("TERM");
     server.wait_for_log("shutting down");
     server.signal("INT");
-    server.assert_exits(130);
+    assert!(server.assert_exits(130).contains("/v1/completions"));
 }
 
 #[tokio::test]
@@ -108,9 +108,45 @@ async fn clients_that_do_nothing_hold_up_no_shutdown() {
     let _stalled = ["", "GET /health HT", &upload].map(|text| server.connect(text));
     // This runtime does not run again, so the client answers nothing.
     let _watch = server.health().await.watch(HealthCheckRequest::default()).await.unwrap();
-    let _unread = occupy(&server, &bulky());
     server.signal("TERM");
     server.assert_exits(0);
+}
+
+#[test]
+fn a_drain_waits_for_clients_that_read_slowly() {
+    // Each reply is larger than a socket's buffers.
+    let echoed = json!({"prompt": vec![20; 500], "n": 10, "max_tokens": 1, "echo": true, "logprobs": 128});
+    let paused = json!({"prompt": "a", "max_tokens": 5000, "ignore_eos": true, "logprobs": 128, "stream": true});
+    let one_chunk = json!({"prompt": vec![20; 5000], "n": 128, "max_tokens": 1, "return_token_ids": true});
+    let cases = [(echoed, "}"), (paused, "data: [DONE]\n\n"), (one_chunk, "}")].map(|(body, end)| {
+        let server = Process::start(&mut serve(&[NO_HURRY]));
+        let reply = server.send(COMPLETE, &[], &body.to_string());
+        wait_until(|| server.metric("vllm:generation_tokens_total") > 0.0);
+        wait_until(|| server.metric("vllm:num_requests_running") == 0.0);
+        server.signal("TERM");
+        (server, reply, end)
+    });
+    // Longer than a connection without a reply is given.
+    std::thread::sleep(Duration::from_secs(3));
+    for (server, reply, end) in cases {
+        let (status, reply) = text(reply);
+        assert!(status == 200 && reply.ends_with(end) && !reply.contains("shut down"));
+        server.assert_exits(0);
+    }
+}
+
+#[tokio::test]
+async fn paused_streams_fail_at_the_limit_and_have_their_lines() {
+    let mut server = Process::start(&mut serve(&["--shutdown-timeout=0.1"]));
+    let _unread = occupy(&server, &bulky());
+    let params = Params { n: Some(4), logprobs: Some(128), ..endless_call().params.unwrap() };
+    let mut client = russet_grpc::connect(server.url()).await.unwrap();
+    let _call = client.generate_stream(GenerateRequest { params: Some(params), ..endless_call() }).await.unwrap();
+    wait_until(|| server.metric("russet:num_requests_paused") == 36.0);
+    server.signal("TERM");
+    server.wait_for_log("outlasted");
+    let log = server.assert_exits(0);
+    assert_eq!(log.matches(r#"outcome="failed" error="unavailable""#).count(), 2, "{log}");
 }
 
 #[test]
@@ -149,6 +185,43 @@ fn a_client_that_never_reads_is_dropped_in_the_end() {
     let _unread = occupy(&server, &bulky());
     // A request has its line when nothing of it is left.
     server.wait_for_log("/v1/completions");
+}
+
+#[test]
+fn queued_scores_leave_the_room_for_reading_to_others() {
+    let server = Process::start(&mut serve(&["--max-num-seqs=1"]));
+    let _ahead = occupy(&server, &endless(false));
+    // Each claims an eighth of the room while it is parsed.
+    let body = json!({"items": ["a"], "label_token_ids": [1], "unknown": vec![0; 260_000]}).to_string();
+    let queue = |_| {
+        let before = server.metric("vllm:num_requests_waiting");
+        let score = server.post("/v1/score", &body);
+        wait_until(|| server.metric("vllm:num_requests_waiting") + server.metric(REFUSALS) != before);
+        score
+    };
+    let _queued: Vec<_> = (0..12).map(queue).collect();
+    assert_eq!(server.metric(REFUSALS), 0.0);
+}
+
+#[test]
+fn unread_replies_keep_out_only_large_ones_until_they_are_dropped() {
+    let server = Process::start(&mut serve(&[]));
+    // Each takes room for 8 million values, and stops at its first token.
+    let large = json!({
+        "prompt": vec![20; 500], "echo": true, "n": 8, "max_tokens": 7400, "logprobs": 128,
+        "logit_bias": {"7": 100}, "stop_token_ids": [7],
+    });
+    let status = |body: &serde_json::Value| text(server.send(COMPLETE, &[], &body.to_string())).0;
+    let mut unread = Vec::from([(); 2].map(|()| server.send(COMPLETE, &[], &large.to_string())));
+    assert!(unread.iter().all(|reply| reply.status() == 200 && reply.headers().contains_key("content-length")));
+    assert_eq!((status(&large), server.metric(REFUSALS)), (429, 1.0));
+    assert_eq!(status(&json!({"prompt": "a", "max_tokens": 1000, "logprobs": 20})), 200);
+
+    text(unread.remove(0));
+    unread.push(server.send(COMPLETE, &[], &large.to_string()));
+    assert_eq!([unread[1].status().as_u16(), status(&large)], [200, 429]);
+    drop(unread);
+    wait_until(|| status(&large) == 200);
 }
 
 #[test]

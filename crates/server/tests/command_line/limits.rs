@@ -221,10 +221,7 @@ fn a_client_that_reads_nothing_holds_a_fraction_of_its_reply() {
     let before = peak(&server);
     let body = format!(r#"{{{HI}, "stream": true, "ignore_eos": true, "logprobs": true, "top_logprobs": 128}}"#);
     let unread = server.send(&format!("POST {CHAT}"), &[], &body);
-    let gauge = |name: &str| {
-        let (_, metrics) = process::text(server.send("GET /metrics", &[], ""));
-        metrics.lines().find(|line| line.starts_with(name)).unwrap().rsplit(' ').next().unwrap().parse::<f64>().unwrap()
-    };
+    let gauge = |name| server.metric(name);
     wait_until(|| gauge("vllm:generation_tokens_total") > 0.0 && gauge("vllm:num_requests_running") == 0.0);
     let held = peak(&server) - before;
     let reply = std::io::copy(&mut unread.into_body().into_reader(), &mut std::io::sink()).unwrap() as usize;

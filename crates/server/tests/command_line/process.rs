@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{Receiver, channel};
+use std::sync::mpsc::{Receiver, sync_channel};
 use std::time::{Duration, Instant};
 
 use russet_grpc::tonic::transport::Channel;
@@ -33,18 +33,29 @@ pub fn serve(flags: &[&str]) -> Command {
 
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
-        let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
-        let (stderr, (sender, lines)) = (BufReader::new(child.stderr.take().unwrap()), channel());
-        std::thread::spawn(move || stderr.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
+        Self::spawn_with_backlog(command, 1 << 16)
+    }
+
+    /// Its output is read no further while that many lines have not been looked at.
+    pub fn spawn_with_backlog(command: &mut Command, lines: usize) -> Self {
+        let ((reader, writer), (sender, lines)) = (std::io::pipe().unwrap(), sync_channel(lines));
+        let child = command.stdout(writer.try_clone().unwrap()).stderr(writer).spawn().unwrap();
+        // The command would keep the pipe open.
+        command.stdout(Stdio::null()).stderr(Stdio::null());
+        let output = BufReader::new(reader).lines();
+        std::thread::spawn(move || output.map_while(Result::ok).try_for_each(|line| sender.send(line)));
         Self { child, lines, log: String::new(), address: String::new() }
     }
 
-    /// Also waits until it listens.
     pub fn start(command: &mut Command) -> Self {
-        let mut process = Self::spawn(command);
-        let line = process.wait_for_log("listening on http://127.0.0.1:");
-        process.address = line.split_once("http://").unwrap().1.split([' ', '"']).next().unwrap().into();
-        process
+        Self::spawn(command).listening()
+    }
+
+    /// Waits until it listens.
+    pub fn listening(mut self) -> Self {
+        let line = self.wait_for_log("listening on http://127.0.0.1:");
+        self.address = line.split_once("http://").unwrap().1.split([' ', '"']).next().unwrap().into();
+        self
     }
 
     /// The next line of the log that holds `text`.
@@ -99,6 +110,19 @@ impl Process {
         connection.set_read_timeout(Some(PATIENCE)).unwrap();
         connection.write_all(text.as_bytes()).unwrap();
         connection
+    }
+
+    /// A connection on which `body` has been posted to `path`.
+    pub fn post(&self, path: &str, body: &str) -> TcpStream {
+        self.connect(&format!(
+            "POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}\r\n\r\n{body}",
+            body.len()
+        ))
+    }
+
+    pub fn metric(&self, name: &str) -> f64 {
+        let (_, metrics) = text(self.send("GET /metrics", &[], ""));
+        metrics.lines().find(|line| line.starts_with(name)).unwrap().rsplit(' ').next().unwrap().parse().unwrap()
     }
 
     pub async fn health(&self) -> HealthClient<Channel> {

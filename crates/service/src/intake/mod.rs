@@ -3,19 +3,22 @@
 mod json;
 
 use std::fmt::Display;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::{Stream, StreamExt};
+use prometheus_client::metrics::counter::Counter;
 use tokio::time::{Instant, timeout_at};
 
-use crate::{Service, limits};
+use crate::budget::{Budget, Share};
+use crate::{Service, limits, offload_if};
 
 /// About what one parsed value takes, in an object of its own.
 const VALUE_BYTES: usize = 256;
 /// What a request holds outside the budget, so that large ones cannot crowd out the usual ones.
 const FREE_BYTES: usize = 256 << 10;
+/// Parsing more than this takes long enough to be felt in other streams.
+const LARGE_BYTES: usize = 64 << 10;
+const BUSY: &str = "the server is reading too many large requests; try again";
 
 /// Why a request was not read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -34,7 +37,7 @@ pub enum Refusal {
     #[error("the request could not be read: {0}")]
     Unreadable(String),
     /// Other requests hold the budget; the same one may work after [`limits::RETRY_AFTER`].
-    #[error("the server is reading too many large requests; try again")]
+    #[error("{BUSY}")]
     Busy,
     /// A field holds too much.
     #[error("`{field}` {problem}")]
@@ -46,16 +49,19 @@ pub enum Refusal {
     },
 }
 
-/// The bytes that all claims hold, of [`limits::INTAKE_BYTES`].
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Intake(Arc<AtomicUsize>);
+/// What claims are made on.
+pub(crate) struct Intake {
+    /// [`limits::INTAKE_BYTES`].
+    pub(crate) budget: Budget,
+    refusals: Counter,
+}
 
 /// One request's share of the memory for reading and parsing. Keep it until the request is admitted or refused.
 #[derive(Debug)]
 pub struct Claim {
-    intake: Intake,
+    share: Share,
+    refusals: Counter,
     max_bytes: usize,
-    held: usize,
     values: usize,
 }
 
@@ -67,8 +73,12 @@ impl Service {
 }
 
 impl Intake {
+    pub(crate) fn new(refusals: Counter) -> Self {
+        Self { budget: Budget::new(limits::INTAKE_BYTES, BUSY).with_allowance(FREE_BYTES), refusals }
+    }
+
     fn claim(&self, max_bytes: usize) -> Claim {
-        Claim { intake: self.clone(), max_bytes, held: 0, values: 0 }
+        Claim { share: self.budget.empty_share(), refusals: self.refusals.clone(), max_bytes, values: 0 }
     }
 }
 
@@ -104,6 +114,15 @@ impl Claim {
         Ok(bytes)
     }
 
+    /// Hands itself and the received `bytes` to `parse`: on another thread if they are many.
+    pub async fn parse<T: Send + 'static>(
+        self,
+        bytes: Vec<u8>,
+        parse: impl FnOnce(Self, Vec<u8>) -> T + Send + 'static,
+    ) -> T {
+        offload_if(bytes.len() > LARGE_BYTES, move || parse(self, bytes)).await
+    }
+
     /// Counts values of `field` that are about to be parsed.
     pub fn count_values(&mut self, field: &str, values: usize) -> Result<(), Refusal> {
         self.values += values;
@@ -127,18 +146,11 @@ impl Claim {
         self.hold(size.values * VALUE_BYTES + size.ids * size_of::<u32>())
     }
 
-    pub(crate) fn hold(&mut self, bytes: usize) -> Result<(), Refusal> {
-        let more = (self.held + bytes).saturating_sub(self.held.max(FREE_BYTES));
-        let grow = |total: usize| Some(total + more).filter(|&total| total <= limits::INTAKE_BYTES);
-        self.intake.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, grow).map_err(|_| Refusal::Busy)?;
-        self.held += bytes;
-        Ok(())
-    }
-}
-
-impl Drop for Claim {
-    fn drop(&mut self) {
-        self.intake.0.fetch_sub(self.held.saturating_sub(FREE_BYTES), Ordering::Relaxed);
+    fn hold(&mut self, bytes: usize) -> Result<(), Refusal> {
+        self.share.grow(bytes).map_err(|_| {
+            self.refusals.inc();
+            Refusal::Busy
+        })
     }
 }
 
@@ -157,7 +169,7 @@ mod tests {
             Ok::<_, Infallible>(vec![0; size])
         });
         let start = Instant::now();
-        let received = Intake::default().claim(32 << 20).receive(None, std::pin::pin!(chunks)).await;
+        let received = Intake::new(Counter::default()).claim(32 << 20).receive(None, std::pin::pin!(chunks)).await;
         (received.map(|bytes| bytes.len()), start.elapsed().as_secs())
     }
 
@@ -172,13 +184,14 @@ mod tests {
 
     #[test]
     fn a_spent_budget_turns_away_only_large_requests_until_it_is_given_back() {
-        let intake = Intake::default();
+        let intake = Intake::new(Counter::default());
         let mut hog = intake.claim(0);
         hog.hold(FREE_BYTES + limits::INTAKE_BYTES).unwrap();
         assert_eq!(intake.claim(0).hold(FREE_BYTES), Ok(()));
         assert_eq!(intake.claim(0).count_values("tools", limits::VALUES), Err(Refusal::Busy));
         drop(hog);
         assert_eq!(intake.claim(0).count_values("tools", limits::VALUES), Ok(()));
-        assert_eq!(intake.0.load(Ordering::Relaxed), 0);
+        assert_eq!(intake.claim(0).hold(FREE_BYTES + limits::INTAKE_BYTES), Ok(()));
+        assert_eq!(intake.refusals.get(), 1);
     }
 }
