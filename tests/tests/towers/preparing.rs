@@ -5,7 +5,7 @@ use std::sync::Arc;
 use image::ImageEncoder;
 use image::codecs::png::PngEncoder;
 use russet_chat::Tokenizer;
-use russet_checkpoint::{Design, Grid};
+use russet_checkpoint::{Checkpoint, Design, Grid};
 use russet_tests::models;
 use russet_tests::pictures::png;
 use russet_tests::vision::{self, IDEFICS3, QWEN3_5_VISION, QWEN3_VL, Record, SMOLVLM};
@@ -110,4 +110,16 @@ fn only_the_same_file_is_recognised() {
     let [red, blue, again] = [red, blue, again].map(Result::unwrap);
     assert!(Arc::ptr_eq(&red, &again));
     assert!(red.digest != blue.digest && red.pixels != blue.pixels);
+}
+
+#[test]
+fn a_greatest_area_below_the_least_wins() {
+    let folder = models::scratch_copy(QWEN3_VL);
+    let lower = |config: &mut serde_json::Value| config["image_processor"]["max_pixels"] = 256.into();
+    models::edit_json(&folder.path().join("processor_config.json"), lower);
+    let checkpoint = Checkpoint::open(folder.path().to_str().unwrap(), &Default::default()).unwrap();
+    for side in [8, 500] {
+        // A token covers 8 by 8 pixels.
+        assert_eq!(vision::prepare(&checkpoint, &blank(side, side)).grid.tokens(), 4);
+    }
 }

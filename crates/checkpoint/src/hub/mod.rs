@@ -16,7 +16,7 @@ use self::cache::Cache;
 use self::client::Client;
 pub use self::client::http_agent_config;
 pub(crate) use self::environment::Environment;
-use self::snapshot::{COMPANIONS, CONFIGS, Gap, Snapshot, TOKENIZER};
+use self::snapshot::{COMPANIONS, CONFIGS, Snapshot, TOKENIZER};
 use crate::OpenOptions;
 use crate::error::{Error, Result};
 use crate::layout::{CONFIG, HEAD_FILES, Index};
@@ -60,31 +60,28 @@ impl<'a> Repository<'a> {
         }
     }
 
-    /// Fetches what `snapshot` lacks. If that fails, it is still used unless a missing file matters.
+    /// Fetches what `snapshot` lacks. If that fails, it is still used unless it is known to have a harmful gap.
     fn complete(&self, snapshot: Snapshot) -> Result<PathBuf> {
+        if !snapshot.may_have_gaps(&self.cache) {
+            return Ok(snapshot.folder);
+        }
         let Snapshot { commit, folder } = &snapshot;
-        let fill = |gaps: Vec<Gap>| {
+        let fill = || {
             let (_, listing) = self.client.revision(commit)?;
             // A cache that is read-only may have all that it needs.
             self.cache.set_listing(commit, &listing).ok();
-            gaps.iter().filter(|gap| listing.contains(gap.name)).try_for_each(|gap| self.fetch_file(commit, gap.name))
+            snapshot.absent().filter(|name| listing.contains(*name)).try_for_each(|name| self.fetch_file(commit, name))
         };
-        let cause = match snapshot.gaps(&self.cache) {
-            gaps if gaps.is_empty() => return Ok(snapshot.folder),
-            _ if self.offline => "offline mode is on".to_owned(),
-            gaps => match fill(gaps) {
-                Ok(()) => return Ok(snapshot.folder),
-                Err(Error::Hub { problem, .. }) => problem,
-                Err(other) => other.to_string(),
-            },
+        let cause = match (!self.offline).then(fill) {
+            None => "offline mode is on".to_owned(),
+            Some(Ok(())) => return Ok(snapshot.folder),
+            Some(Err(Error::Hub { problem, .. })) => problem,
+            Some(Err(other)) => other.to_string(),
         };
-        let Some(Gap { name, is_certain, .. }) = snapshot.gaps(&self.cache).into_iter().find(|gap| gap.matters) else {
-            return Ok(snapshot.folder);
-        };
+        let Some(name) = snapshot.harmful_gap(&self.cache) else { return Ok(snapshot.folder) };
         Err(self.client.error(format!(
-            "the cached copy {} incomplete, since it has no {name}, and {cause}. Start once with access to the hub; or, \
+            "the cached copy is incomplete, since it has no {name}, and {cause}. Start once with access to the hub; or, \
              to use the copy as it is, give {} as the model",
-            if is_certain { "is" } else { "may be" },
             folder.display()
         )))
     }

@@ -22,15 +22,6 @@ pub(super) const CONFIGS: [&str; 4] = [CONFIG, GENERATION_CONFIG, PROCESSOR_CONF
 pub(super) const COMPANIONS: [&str; 7] =
     [INDEX, TOKENIZER_CONFIG, "special_tokens_map.json", TEMPLATE, TOOL_TEMPLATE, PROCESSOR_TEMPLATE, TOKENIZER];
 
-/// A file that is not in a snapshot, and is not known to be absent from the repository.
-pub(super) struct Gap {
-    pub name: &'static str,
-    /// Whether the repository is known to have it.
-    pub is_certain: bool,
-    /// Whether the model may answer differently without it.
-    pub matters: bool,
-}
-
 /// The cached files of one commit, among them all the weights.
 pub(super) struct Snapshot {
     pub commit: String,
@@ -49,18 +40,23 @@ impl Snapshot {
         Ok(Self { commit, folder })
     }
 
-    pub fn gaps(&self, cache: &Cache) -> Vec<Gap> {
-        let listing = cache.listing(&self.commit);
-        let gap = |name: &'static str| match &listing {
-            Some(listing) => {
-                let matters = name != INDEX && !HEAD_FILES.contains(&name);
-                listing.contains(name).then_some(Gap { name, is_certain: true, matters })
-            }
-            None if cache.is_marked_absent(&self.commit, name) => None,
-            None => Some(Gap { name, is_certain: false, matters: self.is_expected(name) }),
-        };
-        let names = CONFIGS.into_iter().chain(COMPANIONS).chain(HEAD_FILES);
-        names.filter(|name| !self.folder.join(name).exists()).filter_map(gap).collect()
+    /// The files that Russet would read, and that are not here.
+    pub fn absent(&self) -> impl Iterator<Item = &'static str> {
+        CONFIGS.into_iter().chain(COMPANIONS).chain(HEAD_FILES).filter(|name| !self.folder.join(name).exists())
+    }
+
+    /// Whether the repository has one of those, or probably does.
+    pub fn may_have_gaps(&self, cache: &Cache) -> bool {
+        match cache.listing(&self.commit) {
+            Some(listing) => self.absent().any(|name| listing.contains(name)),
+            None => self.absent().any(|name| self.is_expected(name) && !cache.is_marked_absent(&self.commit, name)),
+        }
+    }
+
+    /// An absent file that the repository is known to have, and without which the model may answer differently.
+    pub fn harmful_gap(&self, cache: &Cache) -> Option<&'static str> {
+        let listing = cache.listing(&self.commit)?;
+        self.absent().find(|name| listing.contains(*name) && *name != INDEX && !HEAD_FILES.contains(name))
     }
 
     /// Whether most repositories with this snapshot's files have `name` too.

@@ -102,12 +102,9 @@ fn whole(sources: &Sources<'_>, default_image_token: u32, deep_stack: Vec<usize>
     if rope.get::<String>("rope_type")?.is_some_and(|name| name != "axial" && name != "default") {
         return Err(rope.error("rope_type", "only \"axial\" is supported"));
     }
-    let min_pixels = area("min_pixels", "shortest_edge", 56 * 56)?;
     let max_pixels = area("max_pixels", "longest_edge", 28 * 28 * 1280)?;
-    if min_pixels > max_pixels {
-        let key = if images.has("min_pixels") { "min_pixels" } else { "size" };
-        return Err(images.error(key, format!("an image's least area must be at most its greatest, {max_pixels}")));
-    }
+    // People lower the greatest area to make images cheaper, and leave the least as it was.
+    let min_pixels = area("min_pixels", "shortest_edge", 56 * 56)?.min(max_pixels);
     let hidden_size = tower.size("hidden_size")?.unwrap_or(1152);
     Ok(Vision {
         image_token: image_token(sources, default_image_token)?,

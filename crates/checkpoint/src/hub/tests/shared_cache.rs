@@ -4,6 +4,8 @@ use serde_json::{Map, json};
 
 use super::*;
 
+const OPTIONAL: [&str; 3] = ["generation_config.json", "tokenizer_config.json", "chat_template.jinja"];
+
 impl Setup {
     /// A cache that has the whole model but `missing`. Recent clients also note the commit's `tree`.
     fn left_by_python(missing: &str, tree: bool) -> Self {
@@ -29,13 +31,19 @@ impl Setup {
 }
 
 #[test]
-fn a_missing_file_is_named_or_fetched_and_never_passed_over() {
+fn a_missing_file_is_fetched_or_named_if_it_is_known_to_exist() {
     for (missing, tree) in NEEDED.into_iter().flat_map(|name| [(name, true), (name, false)]) {
         let setup = Setup::left_by_python(missing, tree);
-        let error = setup.fetch_with(OFFLINE).unwrap_err();
-        assert!(error.contains("incomplete") && error.contains(missing), "{error}");
         setup.mock.state().fails_from = Some(0);
-        setup.fetch().unwrap_err();
+        if tree || !OPTIONAL.contains(&missing) {
+            let error = setup.fetch_with(OFFLINE).unwrap_err();
+            assert!(error.contains("incomplete") && error.contains(missing), "{error}");
+            setup.fetch().unwrap_err();
+        } else {
+            // Nothing tells this copy from a whole one of a repository without that file.
+            setup.fetch_with(OFFLINE).unwrap();
+            setup.fetch().unwrap();
+        }
 
         setup.mock.state().fails_from = None;
         setup.assert_fetches_the_model();
@@ -55,35 +63,37 @@ fn cached_weights_are_completed_from_their_own_commit() {
 
 #[test]
 fn a_whole_snapshot_needs_no_hub() {
-    let noted = Setup::left_by_python("", true);
-    noted.assert_fetches_the_model();
-    assert!(noted.mock.state().requests.is_empty());
-
-    let unnoted = Setup::left_by_python("", false);
-    unnoted.fetch_with(OFFLINE).unwrap();
-    unnoted.mock.state().fails_from = Some(0);
-    unnoted.assert_fetches_the_model();
+    for tree in [true, false] {
+        let setup = Setup::left_by_python("", tree);
+        setup.assert_fetches_the_model();
+        assert!(setup.mock.state().requests.is_empty());
+    }
 }
 
 #[test]
 fn a_file_that_the_repository_lacks_is_not_waited_for() {
     let marked = Setup::left_by_python("generation_config.json", false);
     marked.write(&format!(".no_exist/{COMMIT}/generation_config.json"), "");
-    marked.fetch_with(OFFLINE).unwrap();
+    marked.fetch().unwrap();
+    assert!(marked.mock.state().requests.is_empty());
 
     let elsewhere = Setup::left_by_python("chat_template.jinja", false);
     elsewhere.write(&format!("snapshots/{COMMIT}/tokenizer_config.json"), r#"{"chat_template": "template"}"#);
-    elsewhere.fetch_with(OFFLINE).unwrap();
+    elsewhere.fetch().unwrap();
+    assert!(elsewhere.mock.state().requests.is_empty());
 
     let asked = Setup::left_by_python("generation_config.json", false);
     asked.mock.state().files.remove("generation_config.json");
     asked.fetch().unwrap();
-    asked.fetch_with(OFFLINE).unwrap();
+    asked.mock.state().requests.clear();
+    asked.fetch().unwrap();
+    assert!(asked.mock.state().requests.is_empty());
 }
 
 #[test]
 fn a_head_that_python_left_out_is_fetched_if_it_can_be() {
-    let setup = Setup::left_by_python("", false);
+    let setup = Setup::left_by_python("generation_config.json", false);
+    setup.mock.state().files.remove("generation_config.json");
     setup.mock.state().files.insert("mtp.safetensors".to_owned(), b"a head".to_vec());
     setup.mock.state().fails_from = Some(1);
     assert!(!setup.fetch().unwrap().join("mtp.safetensors").exists());
