@@ -147,6 +147,7 @@ fn params(params: proto::Params) -> Result<Params, Error> {
         logprob_token_ids: params.logprob_token_ids,
         echo: params.echo,
         progress: params.return_progress,
+        repeats_prompt_ids: false,
         constraint: constraint(params.constraint)?,
         tool_choice: tool_choice(params.tool_choice)?,
         parallel_tool_calls: params.parallel_tool_calls,

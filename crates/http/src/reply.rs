@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::routes::JSON;
+use crate::tokenize::MANY_TOKENS;
 use crate::written;
 
 /// Writing out more logprobs than this takes long enough to be felt in other streams.
@@ -23,7 +24,8 @@ pub fn json(value: &impl Serialize) -> Response {
 
 /// Turns a completion into the unstreamed reply.
 pub async fn whole(completion: Completion, write: impl FnOnce(&Completion) -> Response + Send + 'static) -> Response {
-    offload_if(completion.numbers() > MANY_LOGPROBS, move || write(&completion)).await
+    let prompt_ids: usize = completion.choices.iter().map(|choice| choice.prompt_token_ids.len()).sum();
+    offload_if(completion.numbers() > MANY_LOGPROBS || prompt_ids > MANY_TOKENS, move || write(&completion)).await
 }
 
 pub fn unix_seconds() -> u64 {

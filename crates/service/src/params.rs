@@ -25,6 +25,7 @@ pub(crate) struct Checked {
     pub(crate) stop_tokens: Vec<u32>,
     pub(crate) encoding: Encoding,
     pub(crate) progress: bool,
+    pub(crate) repeats_prompt_ids: bool,
 }
 
 impl Checked {
@@ -62,6 +63,7 @@ impl Checked {
                 cache_salt: params.cache_salt.map(Arc::from),
             },
             progress: params.progress,
+            repeats_prompt_ids: params.repeats_prompt_ids,
         })
     }
 }

@@ -124,6 +124,8 @@ pub struct Params {
     pub echo: bool,
     /// Whether to report prefill progress.
     pub progress: bool,
+    /// Whether the caller's reply will hold the prompt's ids for each choice. They then count as echoed tokens do.
+    pub repeats_prompt_ids: bool,
 
     /// Requests share cached work only with those of the same salt, so that none can tell what another has sent.
     pub cache_salt: Option<String>,

@@ -66,11 +66,16 @@ impl Validated {
             let (sequence, plan) = params.apply(&prompt, encoded, loaded).map_err(located)?;
             tokens += plan.prompt.len();
             at_most(field, tokens, limits::TOKENS, "tokens in all")?;
-            reported += plan.choices * reported_values(&sequence, &plan, sequence.max_tokens);
+            let ids = if params.repeats_prompt_ids { plan.prompt.len() } else { 0 };
+            reported += plan.choices * (reported_values(&sequence, &plan, sequence.max_tokens) + ids);
             // Few replies fill the context, and room for that would keep most requests out.
             let expected = sequence.max_tokens.min(params.max_tokens.unwrap_or(limits::OPEN_ENDED_TOKENS));
-            validated.reply_values += plan.choices * reported_values(&sequence, &plan, expected);
-            let field = if sequence.logprobs.is_some() { Field::Logprobs } else { Field::PromptLogprobs };
+            validated.reply_values += plan.choices * (reported_values(&sequence, &plan, expected) + ids);
+            let field = match (&sequence.logprobs, plan.report_from) {
+                (Some(_), _) => Field::Logprobs,
+                (None, Some(_)) => Field::PromptLogprobs,
+                (None, None) => Field::N,
+            };
             require(reported <= limits::LOGPROBS, field, || {
                 let limit = limits::LOGPROBS;
                 format!("asks for over {limit} values; lower the token limit, or ask for fewer alternatives or choices")

@@ -186,6 +186,7 @@ fn translate(shared: Shared, body: &Object, api: Api, logprobs: Option<i64>, ech
         logprob_token_ids,
         echo,
         progress: stream && fields.return_progress == Some(true),
+        repeats_prompt_ids: api == Api::Completions && fields.return_token_ids == Some(true),
         ..params
     };
     let format = Format {

@@ -117,10 +117,14 @@ fn a_drain_waits_for_clients_that_read_slowly() {
     // Each reply is larger than a socket's buffers.
     let echoed = json!({"prompt": vec![20; 500], "n": 10, "max_tokens": 1, "echo": true, "logprobs": 128});
     let paused = json!({"prompt": "a", "max_tokens": 5000, "ignore_eos": true, "logprobs": 128, "stream": true});
-    let one_chunk = json!({"prompt": vec![20; 5000], "n": 128, "max_tokens": 1, "return_token_ids": true});
-    let cases = [(echoed, "}"), (paused, "data: [DONE]\n\n"), (one_chunk, "}")].map(|(body, end)| {
+    // This one has too few values to keep room, so the connection is handed all of it at once.
+    let messages = json!([{"role": "user", "content": "a"}]);
+    let chat =
+        json!({"messages": messages, "max_tokens": 1000, "ignore_eos": true, "logprobs": true, "top_logprobs": 128});
+    let cases = [(COMPLETE, echoed, "}"), (COMPLETE, paused, "[DONE]\n\n"), ("POST /v1/chat/completions", chat, "}")];
+    let cases = cases.map(|(route, body, end)| {
         let server = Process::start(&mut serve(&[NO_HURRY]));
-        let reply = server.send(COMPLETE, &[], &body.to_string());
+        let reply = server.send(route, &[], &body.to_string());
         wait_until(|| server.metric("vllm:generation_tokens_total") > 0.0);
         wait_until(|| server.metric("vllm:num_requests_running") == 0.0);
         server.signal("TERM");
@@ -215,6 +219,8 @@ fn unread_replies_keep_out_only_large_ones_until_they_are_dropped() {
     let mut unread = Vec::from([(); 2].map(|()| server.send(COMPLETE, &[], &large.to_string())));
     assert!(unread.iter().all(|reply| reply.status() == 200 && reply.headers().contains_key("content-length")));
     assert_eq!((status(&large), server.metric(REFUSALS)), (429, 1.0));
+    let ids = |ids| json!({"prompt": vec![20; 8000], "n": 128, "max_tokens": 1, "return_token_ids": ids});
+    assert_eq!([status(&ids(true)), status(&ids(false))], [429, 200]);
     assert_eq!(status(&json!({"prompt": "a", "max_tokens": 1000, "logprobs": 20})), 200);
 
     text(unread.remove(0));
