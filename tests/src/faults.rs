@@ -150,6 +150,10 @@ impl<B: Store> Store for Faulty<B> {
         self.inner.resumable(state, position)
     }
 
+    fn is_lost(&self, state: StateId) -> bool {
+        self.inner.is_lost(state)
+    }
+
     fn reserve(&mut self, state: StateId, length: usize) -> bool {
         let killed = self.faults.orders().killed;
         assert!(!killed, "the test has killed the engine");

@@ -6,7 +6,7 @@ use russet_kernels::{Profile, Store};
 
 use crate::{EngineOptions, StartError, memory};
 
-/// With a model that takes images, they get one part in this many. Text borrows it while no request has any.
+/// With a model that takes images, they get one part in this many. Text borrows it while none is to be encoded.
 pub(crate) const IMAGE_RATIO: usize = 4;
 
 pub(crate) struct Budget {

@@ -16,29 +16,26 @@ pub(crate) struct Device<B: Backend> {
     pub(crate) draft_model: Option<DraftModel<B>>,
     /// The runner's own budget.
     own_bytes: usize,
-    /// What it may use beyond that, and what its store has been told so far.
+    /// What it may use beyond that, of the memory for images.
     loan: usize,
-    applied_loan: usize,
 }
 
 impl<B: Backend> Device<B> {
     pub(crate) fn new(runner: Runner<B>, draft_model: Option<DraftModel<B>>, own_bytes: usize) -> Self {
-        Self { runner, draft_model, own_bytes, loan: 0, applied_loan: 0 }
+        Self { runner, draft_model, own_bytes, loan: 0 }
     }
 
-    /// Lets sequences use `bytes` beyond their budget. While they use more, nothing fits, so the scheduler frees some.
-    pub(crate) fn lend(&mut self, bytes: usize) {
-        self.loan = bytes;
+    pub(crate) fn loan(&self) -> usize {
+        self.loan
     }
 
-    /// Tells the store of a changed loan, and returns false if it uses too much for that.
-    fn apply_loan(&mut self) -> bool {
-        let budget = self.own_bytes + self.loan;
-        if self.loan != self.applied_loan && self.runner.backend.used_bytes() <= budget {
-            self.runner.backend.set_budget(budget);
-            self.applied_loan = self.loan;
+    /// Changes the loan to `bytes`, unless sequences use more than that allows.
+    pub(crate) fn lend(&mut self, bytes: usize) -> bool {
+        if bytes != self.loan && self.runner.backend.used_bytes() <= self.own_bytes + bytes {
+            self.runner.backend.set_budget(self.own_bytes + bytes);
+            self.loan = bytes;
         }
-        self.loan == self.applied_loan
+        bytes == self.loan
     }
 
     /// Starts `step`. A pipelined backend selects its tokens if all of its rows are plain.
@@ -86,7 +83,7 @@ impl<B: Backend> scheduler::Store for Device<B> {
     }
 
     fn reserve(&mut self, state: StateId, length: usize) -> bool {
-        self.apply_loan() && self.runner.backend.reserve(state, length)
+        self.runner.backend.reserve(state, length)
     }
 
     fn resumable(&self, state: StateId, position: usize) -> usize {
@@ -94,7 +91,7 @@ impl<B: Backend> scheduler::Store for Device<B> {
     }
 
     fn fork(&mut self, state: StateId, position: usize) -> Option<StateId> {
-        let fork = self.apply_loan().then(|| self.runner.backend.fork(state, position))??;
+        let fork = self.runner.backend.fork(state, position)?;
         self.draft_model.iter_mut().for_each(|model| model.fork(state, fork, position));
         Some(fork)
     }
@@ -102,6 +99,10 @@ impl<B: Backend> scheduler::Store for Device<B> {
     fn truncate(&mut self, state: StateId, position: usize) {
         self.runner.backend.truncate(state, position);
         self.draft_model.iter_mut().for_each(|model| model.truncate(state, position));
+    }
+
+    fn reserve_for_images(&mut self) -> bool {
+        self.lend(0)
     }
 
     fn shelve(&mut self, state: StateId) {

@@ -5,14 +5,14 @@ use std::error::Error;
 use std::ops::Range;
 use std::sync::Arc;
 
-use russet_kernels::Backend;
+use russet_kernels::{Backend, NO_TOKEN};
 use russet_sampling::{Draw, LogprobParams, NotFinite, Sampler, Scratch, TokenLogprobs};
 use russet_scheduler::SequenceId;
 
 use crate::guide::Guide;
 use crate::images::{Keys, PromptImages};
 use crate::outbox::{Address, Outbox};
-use crate::runner::{NO_TOKEN, Rows, Runner};
+use crate::runner::{Rows, Runner};
 use crate::speculation::History;
 use crate::{Capabilities, Counters, DraftCounts, Event, FinishReason, ImageProgress, Request};
 

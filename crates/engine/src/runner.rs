@@ -4,12 +4,9 @@ use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 
-use russet_kernels::{Backend, Batch, Error, Input, Output, Result, Selection, Span};
+use russet_kernels::{Backend, Batch, Error, Input, NO_TOKEN, Output, Result, Selection, Span};
 use russet_model::Model;
 use russet_sampling::{Draw, Scratch};
-
-/// What a backend selects for a row whose logits are not finite.
-pub(crate) const NO_TOKEN: u32 = u32::MAX;
 
 const GREEDY: Draw = Draw { temperature: 0.0, top_k: None, top_p: 1.0, min_p: 0.0, uniform: 0.0 };
 

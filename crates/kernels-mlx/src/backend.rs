@@ -270,6 +270,7 @@ mod tests {
         backend.release(running);
 
         let fork = backend.fork(neighbour, 9).unwrap();
+        assert_eq!([neighbour, fork, apart].map(|state| backend.is_lost(state)), [true, true, false]);
         for state in [neighbour, fork] {
             assert!(begin(backend, &[state], &[0]).err().unwrap().0.contains("lost"));
         }

@@ -3,7 +3,7 @@
 use mlx_rs::ops::indexing::argmax_axis;
 use mlx_rs::ops::{maximum, select, sort_axis};
 use mlx_rs::{Array, Dtype};
-use russet_kernels::Selection;
+use russet_kernels::{NO_TOKEN, Selection};
 
 use crate::ops::{Result, cast, dim};
 
@@ -15,10 +15,10 @@ pub(crate) struct Selected {
 }
 
 impl Selected {
-    /// The tokens, once evaluated, with `u32::MAX` for a row from which none can be picked.
+    /// The tokens, once evaluated, with [`NO_TOKEN`] for a row from which none can be picked.
     pub fn read(&self) -> Vec<u32> {
         let rows = self.tokens.as_slice::<u32>().iter().zip(self.greatest.as_slice::<f32>());
-        rows.map(|(&token, greatest)| if greatest.is_finite() { token } else { u32::MAX }).collect()
+        rows.map(|(&token, greatest)| if greatest.is_finite() { token } else { NO_TOKEN }).collect()
     }
 }
 

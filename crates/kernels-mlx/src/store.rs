@@ -236,6 +236,10 @@ impl Store for MlxBackend {
         self.truncate(state, self.states.all[state.0].length);
     }
 
+    fn is_lost(&self, state: StateId) -> bool {
+        self.states.all[state.0].is_lost
+    }
+
     fn release(&mut self, StateId(id): StateId) {
         self.states.set_capacity(id, 0);
         self.states.all.remove(id);

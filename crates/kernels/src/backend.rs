@@ -19,13 +19,15 @@ pub struct Profile {
     pub spare_device_bytes: Option<usize>,
 }
 
+/// Selected for a row that has a NaN, or whose greatest logit is infinite. A span may still go on from it.
+pub const NO_TOKEN: u32 = u32::MAX;
+
 /// What a step yields.
 #[derive(Debug)]
 pub enum Output<L> {
     /// `[output rows, vocabulary]` logits; empty if there are no output rows.
     Logits(L),
-    /// One token for each output row, when the batch had selections. It is `u32::MAX` for a row that has a NaN, or whose
-    /// greatest logit is infinite; a span may still go on from it.
+    /// One token, or [`NO_TOKEN`], for each output row, when the batch had selections.
     Tokens(Vec<u32>),
 }
 

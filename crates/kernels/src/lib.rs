@@ -10,7 +10,7 @@ mod encoder;
 mod layers;
 mod store;
 
-pub use backend::{Backend, Output, Profile};
+pub use backend::{Backend, NO_TOKEN, Output, Profile};
 pub use batch::{Batch, Coordinates, ImageRows, Input, Selection, Span};
 pub use encoder::{Encoder, Gelu};
 pub use layers::{AttentionSpec, DeltaSpec, ExpertsSpec, Gating, MlpSpec, NormSpec, Rope};

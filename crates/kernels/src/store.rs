@@ -59,6 +59,11 @@ pub trait Store {
         false
     }
 
+    /// Whether `state` went with a failed step that it was not part of, so that it can only be released.
+    fn is_lost(&self, _state: StateId) -> bool {
+        false
+    }
+
     /// Frees `state`. A step in flight may still be using it, or may have failed part of the way through it.
     fn release(&mut self, state: StateId);
 }

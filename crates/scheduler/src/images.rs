@@ -1,5 +1,6 @@
 //! Prompts that wait for the rows of their images.
 
+use crate::step::Plan;
 use crate::{Scheduler, SequenceId, Store};
 
 impl<S: Store> Scheduler<S> {
@@ -23,5 +24,18 @@ impl<S: Store> Scheduler<S> {
     /// Counts work that costs as much as `tokens` against what prompts get in the next step.
     pub fn charge(&mut self, tokens: usize) {
         self.charged += tokens;
+    }
+
+    /// Frees memory for the oldest missing image, at the cost of the cache and then of younger sequences. If that is
+    /// not enough, the image waits for older ones to end, and nothing is admitted meanwhile.
+    pub(crate) fn make_room_for_image(&mut self, plan: &mut Plan<S::State>) {
+        let Some((id, _)) = self.missing_images().next() else { return };
+        while !self.store.reserve_for_images() {
+            if !self.cache.evict(&mut self.store) {
+                self.stalled = true;
+                let Some(youngest) = self.running.pop_if(|running| running.sequence.id > id) else { return };
+                self.preempt(youngest, plan);
+            }
+        }
     }
 }

@@ -64,6 +64,11 @@ impl<S: Store> Scheduler<S> {
         self.running.len()
     }
 
+    /// Each of them, with its memory.
+    pub fn states(&self) -> impl Iterator<Item = (SequenceId, S::State)> {
+        self.running.iter().map(|running| (running.sequence.id, running.state))
+    }
+
     /// The positions that they have computed, in all.
     pub fn running_tokens(&self) -> usize {
         self.running.iter().map(|running| running.computed).sum()
@@ -90,6 +95,7 @@ impl<S: Store> Scheduler<S> {
         let mut plan = Plan::new(self.steps, self.limits, std::mem::take(&mut self.charged));
         self.keep_points();
         self.set_aside(&mut plan);
+        self.make_room_for_image(&mut plan);
         self.make_room(&mut plan);
         // Decoding goes first. Where it would fill every step, it takes turns with the prompts.
         if std::mem::take(&mut self.prompts_first) {
@@ -143,12 +149,16 @@ impl<S: Store> Scheduler<S> {
                 self.abort(id);
                 plan.step.too_long.push(id);
             } else if let Some(youngest) = self.running.pop() {
-                let sequence = self.retire(youngest);
-                plan.step.preempted.push(sequence.id);
-                self.wait(sequence);
-                self.stalled = true;
+                self.preempt(youngest, plan);
             }
         }
+    }
+
+    pub(crate) fn preempt(&mut self, running: Running<S::State>, plan: &mut Plan<S::State>) {
+        let sequence = self.retire(running);
+        plan.step.preempted.push(sequence.id);
+        self.wait(sequence);
+        self.stalled = true;
     }
 
     /// Gives one token to each sequence that lacks only one; first to those that have waited longest.

@@ -27,6 +27,12 @@ pub trait Store {
     /// Rolls `state` back to a resumable `position` and gives up the reservation beyond it.
     fn truncate(&mut self, state: Self::State, position: usize);
 
+    /// Sets aside the memory that encoding an image takes, or returns false if states use too much for that. It is
+    /// called before each step while a running sequence lacks an image.
+    fn reserve_for_images(&mut self) -> bool {
+        true
+    }
+
     /// Says that `state` has stopped running and is kept for reuse.
     fn shelve(&mut self, state: Self::State);
 

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
-use russet_engine::{Engine, EngineOptions, Event, Request, Speculation};
+use russet_engine::{Counters, Engine, EngineOptions, Event, Request, Speculation};
 use russet_kernels_cpu::{CpuBackend, CpuOptions};
 use russet_sampling::{Grammar, Matcher, Next};
 use russet_tests::faults::{Fault, Faults, INJECTED};
@@ -49,6 +49,35 @@ fn text_borrows_the_memory_for_images_until_one_comes() {
     assert_eq!(mixed[..1], run_alone(&cpu(QWEN3_VL, 1, None)(plain()), &[image]));
     assert_eq!(mixed[1..], answers);
     assert!(engine.counters().peak_bytes <= budget);
+}
+
+#[test]
+fn an_image_takes_its_memory_back_only_from_younger_requests() {
+    let (budget, image) = (13 << 20, with_image(QWEN3_VL));
+    let spawn = |cache_bytes| {
+        let (cache_bytes, step_tokens) = (NonZeroUsize::new(cache_bytes), NonZeroUsize::new(512));
+        cpu(QWEN3_VL, 1, None)(EngineOptions { cache_bytes, step_tokens, ..plain() })
+    };
+    // The texts fill nine tenths of the memory, and are still running when the image's turn comes.
+    let roomy = spawn(8 * budget);
+    run(&roomy, &[greedy(prompt(0, 1000), 20)]);
+    let count = budget * 9 / 10 / roomy.counters().peak_bytes;
+    let texts: Vec<_> = (0..count as u64).map(|topic| greedy(prompt(topic + 2, 900), 120)).collect();
+
+    let image_last = [&texts[..], std::slice::from_ref(&image)].concat();
+    let engine = spawn(budget);
+    assert_eq!(run(&engine, &image_last), run(&roomy, &image_last));
+    let Counters { preemptions, peak_bytes, .. } = engine.counters();
+    assert!(preemptions == 0 && (budget * 3 / 4..=budget).contains(&peak_bytes), "{:?}", engine.counters());
+
+    // These are admitted on the loan, and then have to make way for each other's images.
+    let checkpoint = open(QWEN3_VL);
+    let long =
+        |topic| illustrated(&checkpoint, &[prompt(topic, 1), prompt(1, 900)], &[&three_images(&checkpoint)[0]], 2);
+    let all_images: Vec<_> = (0..count as u64).map(long).collect();
+    let engine = spawn(budget);
+    assert_eq!(run(&engine, &all_images), run(&roomy, &all_images));
+    assert!(engine.counters().preemptions > 0 && engine.counters().peak_bytes <= budget, "{:?}", engine.counters());
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //!
 //! One image is encoded at a time, for the oldest sequence that lacks one, in pieces between steps. Rows that requests
 //! hold never block that for good: a sequence gets its images in order, so it can always compute past those it has.
+//! While none is lacking, the memory for that is lent to the sequences.
 
 mod cache;
 mod keys;
@@ -69,11 +70,6 @@ impl<B: Encoder> Images<B> {
         self.cache.bytes() + working
     }
 
-    /// The part of the budget that is not in use.
-    pub(crate) fn spare_bytes(&self) -> usize {
-        self.budget.saturating_sub(self.used_bytes())
-    }
-
     /// Whether nothing can be done here until a [`Command::Decoded`] arrives.
     pub(crate) fn is_decoding(&self) -> bool {
         matches!(self.work, Some((_, Stage::Decoding)))
@@ -102,7 +98,10 @@ impl<B: Encoder> Images<B> {
         let missing: Vec<_> =
             scheduler.missing_images().map(|(id, index)| (id, index, slot(jobs, id, index).key)).collect();
         self.work.take_if(|work| missing.iter().all(|&(.., key)| key != work.0));
-        let Some(&(id, index, key)) = missing.first() else { return Ok(()) };
+        let Some(&(id, index, key)) = missing.first() else {
+            scheduler.store().lend(self.budget.saturating_sub(self.cache.bytes()));
+            return Ok(());
+        };
         let (key, stage) = self.work.take().unwrap_or_else(|| (key, begin(slot(jobs, id, index), commands)));
 
         let wanting = missing.iter().filter(|&&(.., wanted)| wanted == key);
@@ -110,7 +109,9 @@ impl<B: Encoder> Images<B> {
         let mut encoding = match stage {
             Stage::Encoding(encoding) => encoding,
             Stage::Decoded(Err(problem)) => return Err(failure(Error(problem))),
-            Stage::Decoded(Ok(image)) if self.make_room(&image) => Box::new(self.tower.start(image, self.piece_tokens)),
+            Stage::Decoded(Ok(image)) if scheduler.store().lend(0) && self.make_room(&image) => {
+                Box::new(self.tower.start(image, self.piece_tokens))
+            }
             waiting => {
                 self.work = Some((key, waiting));
                 return Ok(());

@@ -139,6 +139,12 @@ impl<B: Backend> DraftModel<B> {
         }
     }
 
+    /// Drops the shadows that went with a failed step.
+    pub(crate) fn release_lost(&mut self) {
+        let lost: Vec<_> = self.shadows.extract_if(|_, shadow| self.runner.backend.is_lost(shadow.state)).collect();
+        lost.into_iter().for_each(|(_, shadow)| self.runner.backend.release(shadow.state));
+    }
+
     pub(crate) fn release(&mut self, owner: StateId) {
         if let Some(shadow) = self.shadows.remove(&owner) {
             self.runner.backend.release(shadow.state);

@@ -63,7 +63,6 @@ impl<B: Encoder> Worker<B> {
             let address = Address { mailbox: Arc::clone(&mailbox), index };
             let guide = Guide::new(&request, id, self.capabilities.vocab_size, &self.commands, &self.watchdog);
             let (job, sequence) = Job::new(request, address, guide, &self.capabilities, keys);
-            self.jobs_with_images += usize::from(job.images.is_some());
             self.jobs.insert(id, job);
             self.scheduler.add(id, sequence);
         }

@@ -10,6 +10,7 @@ use super::Worker;
 use crate::Event;
 use crate::device::Step;
 use crate::runner::Flight;
+use crate::speculation::DraftModel;
 
 /// The wait before each probe of a backend whose step has failed.
 const PROBE_DELAYS: [Duration; 3] = [Duration::ZERO, Duration::from_millis(100), Duration::from_secs(1)];
@@ -20,6 +21,7 @@ impl<B: Encoder> Worker<B> {
         tracing::error!(%error, requests = step.spans.len(), "a step failed");
         let message: Arc<str> = error.0.as_str().into();
         step.spans.iter().for_each(|span| self.abort(span.id, Arc::clone(&message)));
+        self.abort_lost(error);
         self.scheduler.clear_cache();
         self.counters.failed_steps += 1;
         self.speculator.interrupt();
@@ -34,6 +36,16 @@ impl<B: Encoder> Worker<B> {
         }
         reused.iter().for_each(|&id| self.abort(id, error.0.as_str().into()));
         self.publish();
+    }
+
+    /// Fails the sequences that sat a step out, and lost their memory with it.
+    fn abort_lost(&mut self, error: &Error) {
+        self.scheduler.store().draft_model.iter_mut().for_each(DraftModel::release_lost);
+        for (id, state) in self.scheduler.states().collect::<Vec<_>>() {
+            if self.scheduler.store().runner.backend.is_lost(state) {
+                self.abort(id, error.0.as_str().into());
+            }
+        }
     }
 
     pub(super) fn abort(&mut self, id: SequenceId, message: Arc<str>) {
@@ -52,7 +64,7 @@ impl<B: Encoder> Worker<B> {
         }
         let works = PROBE_DELAYS.into_iter().any(|delay| {
             std::thread::sleep(delay);
-            self.scheduler.store().runner.probe().is_ok()
+            self.scheduler.store().runner.probe().inspect_err(|error| self.abort_lost(error)).is_ok()
         });
         if !works {
             tracing::error!("the backend cannot run even one token any more, so the engine stops");

@@ -35,8 +35,6 @@ pub(crate) struct Worker<B: Encoder> {
     capabilities: Capabilities,
     /// The same sequences as the scheduler holds.
     jobs: Jobs,
-    /// How many of them have images.
-    jobs_with_images: usize,
     pauses: Pauses,
     /// The number of failed steps when the backend was last seen to work.
     survived_failures: u64,
@@ -64,7 +62,6 @@ impl<B: Encoder> Worker<B> {
             speculator,
             capabilities,
             jobs,
-            jobs_with_images: 0,
             pauses: Pauses::default(),
             survived_failures: 0,
             outbox,
@@ -85,10 +82,11 @@ impl<B: Encoder> Worker<B> {
             if needed.is_some_and(|previous| self.collect(previous).is_err()) {
                 continue;
             }
-            let encoded = self.encode();
+            let (encoded, loan) = (self.encode(), self.scheduler.store().loan());
             let step = self.schedule();
+            let can_encode = encoded || self.scheduler.store().loan() < loan;
             let decoding = self.images.as_ref().is_some_and(Images::is_decoding);
-            let moved = encoded || step.spans.len() + step.admitted.len() + step.preempted.len() > 0;
+            let moved = can_encode || step.spans.len() + step.admitted.len() + step.preempted.len() > 0;
             stuck = !moved && in_flight.is_none() && (decoding || self.jobs.values().any(|job| job.guide.is_waiting()));
             let reused: Vec<_> = step.admitted.iter().filter(|(_, cached)| *cached > 0).map(|&(id, _)| id).collect();
             let mut next = self.submit(step, in_flight.is_some());
@@ -112,10 +110,7 @@ impl<B: Encoder> Worker<B> {
     fn encode(&mut self) -> bool {
         let Self { images: Some(images), scheduler, jobs, commands, outbox, counters, .. } = self else { return false };
         let pieces = counters.image_pieces;
-        let advanced = images.advance(scheduler, jobs, commands, outbox, counters);
-        // A sequence is admitted only once the loan is back, so its images have their memory.
-        scheduler.store().lend(if self.jobs_with_images == 0 { images.spare_bytes() } else { 0 });
-        if let Err(Failure(ids, error)) = advanced {
+        if let Err(Failure(ids, error)) = images.advance(scheduler, jobs, commands, outbox, counters) {
             tracing::error!(%error, requests = ids.len(), "an image could not be encoded");
             ids.into_iter().for_each(|id| self.abort(id, error.0.as_str().into()));
         }
@@ -173,7 +168,6 @@ impl<B: Encoder> Worker<B> {
         let job = self.jobs.remove(&id)?;
         self.shared.live_requests.fetch_sub(usize::from(!job.paused), Ordering::AcqRel);
         self.counters.paused -= usize::from(job.paused);
-        self.jobs_with_images -= usize::from(job.images.is_some());
         Some(job)
     }
 

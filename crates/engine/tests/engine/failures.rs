@@ -88,3 +88,16 @@ fn neither_a_request_that_always_fails_nor_a_passing_failure_does() {
     }
     check(&engine, &[request(0, 20, 10)]);
 }
+
+#[test]
+fn a_sequence_that_loses_its_memory_in_a_step_that_it_sits_out_spoils_no_other_step() {
+    // The first two take turns, one token a step.
+    let (max_sequences, step_tokens) = (NonZeroUsize::new(2).unwrap(), NonZeroUsize::new(1));
+    let options = EngineOptions { max_sequences, step_tokens, ..EngineOptions::default() };
+    let engine = spawn(Fake { cues: [(12, Cue::LosesAll)].into(), ..fake(false) }, options);
+    let requests = [request(0, 2, 20), request(1, 2, 20), request(2, 2, 20)];
+    let events = run(&engine, &requests);
+    assert!(failed_with(&events[0], "on cue") && failed_with(&events[1], "on cue"));
+    assert_eq!(answer(&events[2]), expected(&requests[2]));
+    assert_eq!(engine.counters().failed_steps, 1);
+}

@@ -6,8 +6,8 @@ use std::sync::{Arc, Barrier, Mutex};
 
 use russet_checkpoint::Weight;
 use russet_kernels::{
-    AttentionSpec, Backend, Batch, DeltaSpec, Encoder, Error, ExpertsSpec, Gelu, Input, MlpSpec, NormSpec, Output,
-    Profile, Result, Selection, StateId, StepLimits, Store,
+    AttentionSpec, Backend, Batch, DeltaSpec, Encoder, Error, ExpertsSpec, Gelu, Input, MlpSpec, NO_TOKEN, NormSpec,
+    Output, Profile, Result, Selection, StateId, StepLimits, Store,
 };
 use russet_sampling::{Draw, Scratch};
 
@@ -18,6 +18,8 @@ pub enum Cue {
     SubmitPanics,
     CollectFails,
     CollectPanics,
+    /// Submitting fails, and takes every state with it.
+    LosesAll,
     /// The first output row is not a number.
     NotANumber,
     /// The step meets the test at this barrier twice, so that the test can act in between.
@@ -55,6 +57,8 @@ pub struct Inner {
     selected: Vec<u32>,
     uncollected: VecDeque<usize>,
     broken: bool,
+    /// The states up to this one are lost.
+    lost: usize,
 }
 
 pub struct Step {
@@ -76,7 +80,7 @@ impl Fake {
     fn select(&self, rows: &[f32], selections: &[Selection]) -> Vec<u32> {
         assert!(self.pipelined && rows.len() == selections.len() * self.vocab_size);
         let pick = |(row, &Selection { temperature, top_k, top_p, min_p, uniform })| {
-            Draw { temperature, top_k, top_p, min_p, uniform }.pick(row, &mut Scratch::default()).unwrap_or(u32::MAX)
+            Draw { temperature, top_k, top_p, min_p, uniform }.pick(row, &mut Scratch::default()).unwrap_or(NO_TOKEN)
         };
         rows.chunks(self.vocab_size).zip(selections).map(pick).collect()
     }
@@ -142,6 +146,10 @@ impl Store for Fake {
 
     fn shelve(&mut self, _: StateId) {}
 
+    fn is_lost(&self, state: StateId) -> bool {
+        state.0 <= self.inner.lost
+    }
+
     fn release(&mut self, state: StateId) {
         self.inner.states.remove(&state).expect("a state is released once");
     }
@@ -184,6 +192,7 @@ impl Backend for Fake {
                 Input::Tokens(tokens) => tokens.to_vec(),
                 Input::Pending(row) => vec![self.inner.selected[row]],
             };
+            assert!(!self.is_lost(span.state), "a lost state is only released");
             let (tokens, reserved) = self.state(span.state);
             assert!(tokens.len() == span.start && span.end() <= *reserved);
             tokens.extend(input);
@@ -202,6 +211,7 @@ impl Backend for Fake {
                 barrier.wait();
                 barrier.wait();
             }
+            Some(Cue::LosesAll) => self.inner.lost = self.inner.created,
             Some(Cue::StoreBreaks) => self.inner.broken = true,
             _ => {}
         }
@@ -211,7 +221,7 @@ impl Backend for Fake {
 
     fn submit(&mut self, step: Step, _: Option<()>) -> Result<Step> {
         match self.cues.get(&step.number) {
-            Some(Cue::SubmitFails) => return Err(Error("on cue".into())),
+            Some(Cue::SubmitFails | Cue::LosesAll) => return Err(Error("on cue".into())),
             Some(Cue::SubmitPanics) => panic!("on cue"),
             _ => {}
         }

@@ -16,7 +16,8 @@ fn pick(random: &mut Rng, choices: &[usize]) -> usize {
 
 fn random_toy(random: &mut Rng) -> Toy {
     let budget = (LONGEST_PROMPT + MOST_TOKENS) * pick(random, &[1, 1, 2, 3, 50]);
-    let store = ToyStore::new(budget, random.bool(), pick(random, &[1, 1, 7, 1000]));
+    let mut store = ToyStore::new(budget, random.bool(), pick(random, &[1, 1, 7, 1000]));
+    store.beside_images = (LONGEST_PROMPT + MOST_TOKENS).max(budget * 3 / 4);
     let (tokens, outputs) = (pick(random, &[1, 3, 16, 64, 1000]), pick(random, &[1, 5, 1000]));
     let limits = limits(tokens, outputs, pick(random, &[1, 4, 32]), pick(random, &[0, 2, 64]));
     let image_step_tokens = pick(random, &[tokens, 2, 100]).try_into().unwrap();

@@ -23,6 +23,8 @@ struct State {
 pub struct ToyStore {
     /// In blocks.
     budget: usize,
+    /// The most tokens that leave room for an image.
+    pub beside_images: usize,
     /// Whether a fork shares whole blocks, or copies them.
     shares: bool,
     /// A state resumes at its end, among its last drafts, and at multiples of this.
@@ -34,7 +36,8 @@ pub struct ToyStore {
 
 impl ToyStore {
     pub fn new(tokens: usize, shares: bool, stride: usize) -> Self {
-        Self { budget: tokens.div_ceil(BLOCK), shares, stride, states: HashMap::new(), created: 0, meter: Rc::new(()) }
+        let (states, created, meter) = Default::default();
+        Self { budget: tokens.div_ceil(BLOCK), beside_images: tokens, shares, stride, states, created, meter }
     }
 
     /// Appends `tokens`, which end with `drafts` guesses, at `start`, and returns all that the state holds.
@@ -59,9 +62,12 @@ impl ToyStore {
         self.states.get_mut(&state).expect("the state is live")
     }
 
+    fn used(&self) -> usize {
+        Rc::strong_count(&self.meter) - 1
+    }
+
     fn allocate(&self, count: usize) -> Option<Vec<Block>> {
-        let used = Rc::strong_count(&self.meter) - 1;
-        (used + count <= self.budget).then(|| (0..count).map(|_| Rc::new(Rc::clone(&self.meter))).collect())
+        (self.used() + count <= self.budget).then(|| (0..count).map(|_| Rc::new(Rc::clone(&self.meter))).collect())
     }
 }
 
@@ -109,6 +115,10 @@ impl Store for ToyStore {
         self.get(state).tokens.truncate(position);
         self.get(state).settled = position;
         self.get(state).blocks.truncate(position.div_ceil(BLOCK));
+    }
+
+    fn reserve_for_images(&mut self) -> bool {
+        self.used() <= self.beside_images.div_ceil(BLOCK)
     }
 
     fn shelve(&mut self, state: usize) {
