@@ -16,6 +16,9 @@ use crate::server::Server;
 /// How much longer than its arithmetic requires a feature may take.
 pub const BOUND: f64 = 1.1;
 
+/// Enough to fill both text servers' prefix caches. While one grows, first uses of memory swamp any feature's cost.
+const FILLING_ROUNDS: u8 = 9;
+
 /// What answers a case's requests.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Subject {
@@ -118,6 +121,7 @@ impl<'a> Suite<'a> {
     pub fn measure(&self, chosen: impl Fn(&str) -> bool, rounds: u8, ceilings: Option<&Ceilings>) -> Result<Table> {
         let title = format!("Features, 4 bits, {}", self.device.label());
         let mut table = Table { title, baseline: None, rows: Vec::new() };
+        self.compare(("", "", "text", Subject::Speculating, false), false, FILLING_ROUNDS)?;
         for long in [false, true] {
             for case in CASES.into_iter().filter(|&(name, .., has_long)| chosen(name) && (has_long || !long)) {
                 match self.compare(case, long, rounds) {
