@@ -168,6 +168,7 @@ impl<B: Store> Store for Faulty<B> {
         truncate(state: StateId, position: usize);
         shelve(state: StateId);
         prepare_while_idle() -> bool;
+        shrink_while_idle() -> bool;
         release(state: StateId);
     }
 }

@@ -32,7 +32,7 @@ pub struct Options {
     /// What runs the model
     #[arg(long, default_value = "auto", help_heading = ENGINE)]
     pub backend: Backend,
-    /// Compute threads of the CPU backend [default: one for each available core]
+    /// Compute threads of the CPU backend [default: one for each physical core]
     #[arg(long, value_name = "N", help_heading = ENGINE)]
     pub threads: Option<NonZeroUsize>,
     /// Instruction set of the CPU backend

@@ -66,6 +66,14 @@ impl<B: Backend> Device<B> {
         })
     }
 
+    pub(crate) fn prepare_while_idle(&mut self) -> bool {
+        self.runner.backend.prepare_while_idle()
+    }
+
+    pub(crate) fn shrink_while_idle(&mut self) -> bool {
+        self.runner.backend.shrink_while_idle() || self.draft_model.as_mut().is_some_and(DraftModel::shrink_while_idle)
+    }
+
     pub(crate) fn used_bytes(&self) -> usize {
         self.runner.backend.used_bytes() + self.draft_model.as_ref().map_or(0, DraftModel::used_bytes)
     }

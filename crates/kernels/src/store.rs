@@ -59,6 +59,11 @@ pub trait Store {
         false
     }
 
+    /// Gives a little of its free memory back to the system. Returns false once it would keep the rest.
+    fn shrink_while_idle(&mut self) -> bool {
+        false
+    }
+
     /// Whether `state` went with a failed step that it was not part of, so that it can only be released.
     fn is_lost(&self, _state: StateId) -> bool {
         false

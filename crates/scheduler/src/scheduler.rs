@@ -8,6 +8,9 @@ use crate::sequence::{Running, Sequence};
 use crate::step::Plan;
 use crate::{Request, SequenceId, Step, Store};
 
+/// Computing this many tokens again costs less than keeping a state for them.
+const SHORT_ITEM: usize = 16;
+
 /// The budgets beside the store's own.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -119,11 +122,22 @@ impl<S: Store> Scheduler<S> {
         self.sequence(id).into_iter().for_each(|sequence| sequence.held = held);
     }
 
-    /// Removes a sequence that is complete or cancelled. What it computed stays in the prefix cache.
+    /// Removes a sequence that is complete or cancelled. What it computed stays in the prefix cache, unless it
+    /// generates nothing and adds only a few tokens to what is there.
     pub fn finish(&mut self, id: SequenceId) {
-        if let Some(running) = self.remove(id) {
-            self.retire(running);
+        match self.remove(id) {
+            Some(running) if self.is_short_item(&running.sequence) => self.store.release(running.state),
+            Some(running) => drop(self.retire(running)),
+            None => {}
         }
+    }
+
+    /// Scoring sends hundreds of these at once. Keeping each would push every conversation out of the cache.
+    fn is_short_item(&self, sequence: &Sequence) -> bool {
+        let length = sequence.tokens.len();
+        let is_nearly_all = |cached: usize| length - cached <= SHORT_ITEM.min(cached);
+        sequence.only_reads
+            && self.cache.find(&self.store, sequence.prefix(length)).is_some_and(|hit| is_nearly_all(hit.position))
     }
 
     /// Removes a sequence whose memory cannot be trusted.

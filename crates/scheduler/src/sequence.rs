@@ -48,6 +48,8 @@ pub(crate) struct Sequence {
     pub(crate) next_output: usize,
     /// Whether its newest token is not to be computed yet.
     pub(crate) held: bool,
+    /// Whether it generates nothing.
+    pub(crate) only_reads: bool,
 }
 
 impl Sequence {
@@ -56,7 +58,18 @@ impl Sequence {
         let last = tokens.len().checked_sub(1).expect("a prompt has at least one token");
         let next_output = first_output.map_or(last, |first| first.min(last));
         let end = last.saturating_add(max_tokens.max(1));
-        Self { id, partition, tokens, prompt_length: last + 1, marks, images, end, next_output, held: false }
+        Self {
+            id,
+            partition,
+            tokens,
+            prompt_length: last + 1,
+            marks,
+            images,
+            end,
+            next_output,
+            held: false,
+            only_reads: max_tokens == 0,
+        }
     }
 
     /// The tokens of a waiting sequence that it need not compute itself.

@@ -38,6 +38,10 @@ impl<B: Backend> DraftModel<B> {
         self.runner.backend.used_bytes()
     }
 
+    pub(crate) fn shrink_while_idle(&mut self) -> bool {
+        self.runner.backend.shrink_while_idle()
+    }
+
     /// Extends `chains`, which name the main model's states, after the `sequences` that they belong to. A sequence
     /// whose shadow is far behind, or finds no memory, gets no drafts in this step.
     pub(super) fn draft(&mut self, chains: &mut [Chain], sequences: &[&[u32]], rounds: &mut Rounds<'_>) -> Result<()> {

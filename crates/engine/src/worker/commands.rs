@@ -8,10 +8,14 @@ use russet_kernels::Encoder;
 
 use super::Worker;
 use crate::Request;
+use crate::device::Device;
 use crate::guide::Guide;
 use crate::handle::Command;
 use crate::job::{Job, Outcome};
 use crate::outbox::{Address, Mailbox};
+
+/// A shorter gap between requests is part of one burst, which will need its memory again.
+const LULL: Duration = Duration::from_secs(2);
 
 impl<B: Encoder> Worker<B> {
     /// Handles every command that has arrived, sleeping until the first if `idle`. Returns false to stop.
@@ -43,15 +47,27 @@ impl<B: Encoder> Worker<B> {
         true
     }
 
-    /// Lets the backend prepare for later steps, and then sleeps, until a command arrives or a pause runs out.
+    /// Waits until a command arrives or a pause runs out. Meanwhile the backend prepares for later steps, and if none
+    /// comes soon, gives memory back.
     fn rest(&mut self, inbox: &Receiver<Command>) -> Option<Command> {
         self.speculator.interrupt();
+        self.rest_after(Device::prepare_while_idle, inbox, LULL)
+            .or_else(|| self.rest_after(Device::shrink_while_idle, inbox, Duration::MAX))
+    }
+
+    /// Repeats `chore` until it is done, and then sleeps for at most `limit`. A command ends either.
+    fn rest_after(
+        &mut self,
+        chore: fn(&mut Device<B>) -> bool,
+        inbox: &Receiver<Command>,
+        limit: Duration,
+    ) -> Option<Command> {
         loop {
             if let Ok(command) = inbox.try_recv() {
                 return Some(command);
             }
-            if !self.scheduler.store().runner.backend.prepare_while_idle() {
-                let time_left = self.pauses.expiry().map_or(Duration::MAX, |expiry| expiry - Instant::now());
+            if !chore(self.scheduler.store()) {
+                let time_left = self.pauses.expiry().map_or(limit, |expiry| limit.min(expiry - Instant::now()));
                 return inbox.recv_timeout(time_left).ok();
             }
         }

@@ -249,7 +249,11 @@ impl Store for CpuBackend {
     fn prepare_while_idle(&mut self) -> bool {
         let memory = &mut self.memory;
         let room = memory.budget - memory.used_bytes();
-        memory.cool_down() || memory.full.warm_up(&self.device.pool, room)
+        memory.full.warm_up(&self.device.pool, room)
+    }
+
+    fn shrink_while_idle(&mut self) -> bool {
+        self.memory.cool_down()
     }
 
     fn release(&mut self, id: StateId) {

@@ -199,3 +199,16 @@ fn a_paused_sequence_yields_its_slot_and_resumes_from_the_cache() {
     assert_eq!((toy.live(), toy.scheduler.running(), toy.scheduler.waiting()), (vec![0], 0, 0));
     assert_eq!(admitted(&toy.drain()), [(0, 20)]);
 }
+
+#[test]
+fn scoring_many_short_items_leaves_the_cache_to_others() {
+    let mut toy = roomy(100);
+    reused(&mut toy, 1000..1100);
+    let item = |id, length| [tokens(0..40), vec![id; length]].concat();
+    (2000..2200).for_each(|id| drop(toy.add(item(id, 4), 0, None)));
+    toy.add(item(3000, 30), 0, None);
+    toy.drain();
+    assert_eq!(reused(&mut toy, 1000..1100), 99);
+    assert_eq!(reused(&mut toy, item(2199, 4)), 40);
+    assert_eq!(reused(&mut toy, item(3000, 30)), 69);
+}
