@@ -20,7 +20,7 @@ pub enum Suite {
     Clients,
     /// Every feature and interface, beside the plain request
     Features,
-    /// `edit` beside the peer's n-gram speculation; it, a schema and the serving workloads beside `--speculation off`
+    /// Beside the peer, with neither and with both speculating; then beside Russet with `--speculation off`
     Speculation,
     /// Questions about a picture to SmolVLM-256M in bf16, beside the peer
     Vision,
@@ -133,7 +133,9 @@ impl Suite {
             })),
             Self::Speculation => {
                 let beside_peer = llama(Setup::Speculating).map(|peer| edit(peer, 1.0));
+                let single = serving(device, precision).into_iter().filter(|case| case.name == "single").collect();
                 vec![
+                    Plan { speculates: false, ..plan("Neither side speculating", Some(device.peer()), single) },
                     plan("Speculation beside the peer's", Some(device.peer()), beside_peer.into_iter().collect()),
                     plan("Speculation on and off", Some("Russet without it"), speculation()),
                 ]
