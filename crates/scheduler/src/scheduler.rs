@@ -134,10 +134,12 @@ impl<S: Store> Scheduler<S> {
 
     /// Scoring sends hundreds of these at once. Keeping each would push every conversation out of the cache.
     fn is_short_item(&self, sequence: &Sequence) -> bool {
-        let length = sequence.tokens.len();
-        let is_nearly_all = |cached: usize| length - cached <= SHORT_ITEM.min(cached);
-        sequence.only_reads
-            && self.cache.find(&self.store, sequence.prefix(length)).is_some_and(|hit| is_nearly_all(hit.position))
+        let whole = sequence.prefix(sequence.tokens.len());
+        let is_nearly_all = |cached: usize| whole.tokens.len() - cached <= SHORT_ITEM.min(cached);
+        // Others may have waited for what it computed.
+        let is_awaited = |cached| self.waiting.iter().any(|waiting| waiting.shares(whole, cached).is_some());
+        let hit = sequence.only_reads.then(|| self.cache.find(&self.store, whole)).flatten();
+        hit.is_some_and(|hit| is_nearly_all(hit.position) && !is_awaited(hit.position))
     }
 
     /// Removes a sequence whose memory cannot be trusted.

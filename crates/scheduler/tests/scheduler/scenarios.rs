@@ -212,3 +212,12 @@ fn scoring_many_short_items_leaves_the_cache_to_others() {
     assert_eq!(reused(&mut toy, item(2199, 4)), 40);
     assert_eq!(reused(&mut toy, item(3000, 30)), 69);
 }
+
+#[test]
+fn short_items_still_share_the_end_of_their_query() {
+    let mut toy = roomy(1000);
+    reused(&mut toy, 0..40);
+    (2000..2060).for_each(|id| drop(toy.add([tokens(0..50), vec![id; 4]].concat(), 0, None)));
+    let steps = toy.drain();
+    assert_eq!((steps.len(), computed_tokens(&steps)), (2, 10 + 60 * 4));
+}
