@@ -219,5 +219,6 @@ fn short_items_still_share_the_end_of_their_query() {
     reused(&mut toy, 0..40);
     (2000..2060).for_each(|id| drop(toy.add([tokens(0..50), vec![id; 4]].concat(), 0, None)));
     let steps = toy.drain();
-    assert_eq!((steps.len(), computed_tokens(&steps)), (2, 10 + 60 * 4));
+    // Ten tokens are too few for the second item to wait for; the others do.
+    assert_eq!((steps.len(), computed_tokens(&steps)), (2, 2 * 10 + 60 * 4));
 }
